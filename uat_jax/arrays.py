@@ -1,0 +1,102 @@
+"""How users' numbers become JAX arrays without changing their meaning."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Float, Real
+
+
+def default_float() -> np.dtype:
+    """float64 under `jax_enable_x64`, otherwise float32."""
+    return jax.dtypes.canonicalize_dtype(float)
+
+
+def precision() -> str:
+    """Full precision in matrix products, unless the user has set JAX's default.
+
+    Accelerators otherwise round float32 to about 1e-3, the size of the errors we measure.
+    """
+    return jax.config.jax_default_matmul_precision or "highest"
+
+
+def einsum(subscripts: str, *operands: Array) -> Array:
+    """`jnp.einsum` at `precision()`."""
+    return jnp.einsum(subscripts, *operands, precision=precision())
+
+
+def concrete(value: Any) -> np.ndarray | None:
+    """`value` as a NumPy array, or None while JAX traces it."""
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+        return None
+    return np.asarray(value)
+
+
+def as_float(value: ArrayLike) -> Float[Array, "..."]:
+    """A floating-point JAX array. Floats keep their precision where JAX has it."""
+    if not isinstance(value, jax.Array) and (host := concrete(value)) is not None:
+        # Cast on the host, where a large integer cannot wrap around.
+        value = host.astype(float) if host.dtype.kind in "biu" else host
+    array = jnp.asarray(value)
+    return array if jnp.issubdtype(array.dtype, jnp.floating) else array.astype(default_float())
+
+
+def as_weights(weights: ArrayLike, dtype: DTypeLike) -> Float[Array, "..."]:
+    """Weights as `dtype`. Concrete ones must be finite and non-negative."""
+    if (host := concrete(weights)) is None:
+        return jnp.asarray(weights).astype(dtype)
+    with np.errstate(over="ignore"):
+        cast = host.astype(dtype)
+    bad = ~np.isfinite(cast) | (host < 0)
+    if bad.any():
+        raise ValueError(
+            f"Weights must be finite and non-negative, but weights{np.argwhere(bad)[0].tolist()} "
+            f"is {host[bad][0]}. Use a weight of 0 to leave an atom out."
+        )
+    if host.any() and cast.max() < jnp.finfo(dtype).tiny:
+        raise ValueError(f"Every weight rounds to 0 in {cast.dtype}. Divide them by their sum.")
+    return jnp.asarray(cast)
+
+
+def as_times(*times: ArrayLike) -> list[Real[Array, "..."]]:
+    """Times in one dtype, so that they can be compared. Refuses a cast that merges two of them.
+
+    Integers stay integers where they fit, since float32 cannot count past 2**24.
+    """
+    hosts = [concrete(t) for t in times]
+    arrays = [jnp.asarray(t) if h is None else h for t, h in zip(times, hosts, strict=True)]
+    known = [host for host in hosts if host is not None]
+    if any(host.dtype.kind in "mMOSU" or np.isnan(host).any() for host in known):
+        raise ValueError("Times must be numbers, and not NaN. Only their order matters: rank them.")
+
+    dtype = jax.dtypes.canonicalize_dtype(int)
+    whole = all(array.dtype.kind in "biu" for array in arrays)
+    if not whole or any((host.astype(dtype) != host).any() for host in known):
+        dtype = default_float()
+
+    changed = [host.ravel() for host in known if host.dtype != dtype]
+    if changed:
+        distinct = np.unique(np.concatenate(changed))
+        cast = distinct.astype(dtype)
+        if (merged := np.flatnonzero(cast[1:] == cast[:-1])).size:
+            first, second = distinct[merged[0] : merged[0] + 2].tolist()
+            raise ValueError(
+                f"The times {first!r} and {second!r} are equal in {dtype}, so the earlier token "
+                "would see the later one. Subtract the first time, or pass the times' ranks."
+            )
+    return [jnp.asarray(array.astype(dtype)) for array in arrays]
+
+
+def divide(numerator: Array, mass: Array) -> Array:
+    """A ratio of integrals, taken as 0 with finite gradients where there is no mass."""
+    return numerator / jnp.where(mass > 0, mass, 1)
+
+
+def require_positive(**settings: float) -> None:
+    """Raises a ValueError that names the first setting that is not above 0."""
+    for name, value in settings.items():
+        if not value > 0:
+            raise ValueError(f"{name} must be greater than 0, got {value}.")

@@ -1,0 +1,45 @@
+"""Γ, multi-head softmax attention on a measure."""
+
+import jax
+from flax import nnx
+
+from ..arrays import default_float, einsum, require_positive
+from ..integral import attend
+from ..maps import Outputs, Points, Times, resolve_queries
+from ..measure import Measure
+
+
+class MeasureAttention(nnx.Module):
+    """Γ(μ, x) = x + Σₕ Wₕ ∫ softmax(⟨Qₕx, Kₕy⟩/√k) Vₕy dμ(y): Eq. 9, or Eq. 12 if μ has times.
+
+    Attributes:
+        query, key: Q and K, [H, k, d].
+        value: V, [H, dv, d].
+        out: W, [H, d, dv].
+    """
+
+    def __init__(
+        self, d: int, heads: int = 1, key_dim: int = 1, value_dim: int = 1, *, rngs: nnx.Rngs
+    ) -> None:
+        require_positive(d=d, heads=heads, key_dim=key_dim, value_dim=value_dim)
+
+        def normal(shape: tuple[int, ...], fan_in: int) -> nnx.Param:
+            return nnx.Param(jax.random.normal(rngs.params(), shape, default_float()) / fan_in**0.5)
+
+        self.d = d
+        self.query = normal((heads, key_dim, d), d)
+        self.key = normal((heads, key_dim, d), d)
+        self.value = normal((heads, value_dim, d), d)
+        self.out = normal((heads, d, value_dim), heads * value_dim)
+
+    def __call__(self, mu: Measure, x: Points | None = None, t: Times | None = None) -> Outputs:
+        x, t = resolve_queries(mu, x, t)
+        return x + self.displacement(mu, x, t)
+
+    def displacement(self, mu: Measure, x: Points | None = None, t: Times | None = None) -> Outputs:
+        """Γ(μ, x) − x."""
+        x, t = resolve_queries(mu, x, t, self.d)
+        q = einsum("hkd,md->mhk", self.query[...], x)
+        k = einsum("hkd,nd->nhk", self.key[...], mu.points)
+        v = einsum("hvd,nd->nhv", self.value[...], mu.points)
+        return einsum("hdv,mhv->md", self.out[...], attend(q, k, v, mu.weights, t, mu.times))

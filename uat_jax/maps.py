@@ -1,0 +1,135 @@
+"""In-context maps: the calling convention, push-forward, ⋄ and the causal version of a map."""
+
+from collections.abc import Callable, Iterable
+from typing import Protocol
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float, Real
+
+from .arrays import as_float, as_times
+from .measure import Measure
+
+Points = Float[ArrayLike, "m d"]
+Times = Real[ArrayLike, " m"]
+Outputs = Float[Array, "m d_out"]
+UnmaskedMap = Callable[[Measure, Float[Array, "m d"]], Outputs]
+
+# Pairs of a query and an atom that a map written for one query at a time may hold at once.
+_PAIRS_AT_ONCE = 2**14
+
+
+class InContextMap(Protocol):
+    """Λ(μ, x, t). Layers, transformers, targets and baselines are all called this way.
+
+    `f(mu)` answers at mu's own atoms and times, `f(mu, x)` at queries that see all of mu, and
+    `f(mu, x, t)` at queries that see the atoms up to their times.
+    """
+
+    def __call__(
+        self, mu: Measure, x: Points | None = None, t: Times | None = None, /
+    ) -> Outputs: ...
+
+
+def resolve_queries(
+    mu: Measure, x: Points | None, t: Times | None, d: int | None = None
+) -> tuple[Float[Array, "m d"], Real[Array, " m"] | None]:
+    """Checks a map's arguments and fills in x and t. The times are None if mu has none.
+
+    `d` is the dimension that the map takes, if it takes only one.
+    """
+    if not isinstance(mu, Measure):
+        raise TypeError(f"The context must be a Measure, got {type(mu).__name__}: wrap it in one.")
+    if mu.points.ndim != 2:
+        raise ValueError(f"Got a batch of contexts {mu.points.shape}: call the map under jax.vmap.")
+    if d is not None and mu.d != d:
+        raise ValueError(f"This map takes tokens of dimension {d}, but the context's have {mu.d}.")
+    points = mu.points if x is None else as_float(x)
+    if points.ndim != 2 or points.shape[1] != mu.d:
+        raise ValueError(f"The queries must have the shape [m, {mu.d}], got {points.shape}.")
+    if mu.times is None:
+        if t is not None:
+            raise ValueError("Got query times for a context without times: give the Measure times.")
+        return points, None
+    if t is None:
+        return points, mu.times if x is None else jnp.full(len(points), mu.times.max())
+    times = as_times(mu.times, t)[1]
+    if times.shape not in ((), (len(points),)):
+        raise ValueError(f"t must have one time per query, ({len(points)},), got {times.shape}.")
+    return points, jnp.broadcast_to(times, len(points))
+
+
+def push_forward(f: InContextMap, mu: Measure) -> Measure:
+    """f(μ, ·)♯μ: every atom moves to its image, and keeps its weight and time."""
+    return mu.replace(points=f(mu))
+
+
+def apply_in_turn(
+    maps: Iterable[InContextMap], mu: Measure, x: Points | None = None, t: Times | None = None
+) -> Outputs:
+    """(… ⋄ f₂ ⋄ f₁)(μ, x, t) for the maps f₁, f₂, … (Eq. 10 and 13)."""
+    *first, last = maps
+    if x is None and t is None:  # The queries are the atoms, so one pass moves both.
+        for f in first:
+            mu = push_forward(f, mu)
+        return last(mu)
+    x, t = resolve_queries(mu, x, t)
+    mu = mu.normalized()
+    for f in first:
+        mu, x = push_forward(f, mu), f(mu, x, t)
+    return last(mu, x, t)
+
+
+class Composition(nnx.Module):
+    """The result of `compose`. It is a module, so that the maps' parameters can be trained."""
+
+    def __init__(self, maps: Iterable[InContextMap]) -> None:
+        self.maps = nnx.List(maps)
+
+    def __call__(self, mu: Measure, x: Points | None = None, t: Times | None = None) -> Outputs:
+        return apply_in_turn(self.maps, mu, x, t)
+
+
+def compose(*maps: InContextMap) -> Composition:
+    """`compose(g, f)` is g ⋄ f: f moves the query and the context, then g acts on both."""
+    if not maps:
+        raise ValueError("compose needs at least one map.")
+    return Composition(reversed(maps))
+
+
+def tokenwise(function: Callable[[Float[Array, "m d"]], Outputs]) -> InContextMap:
+    """The in-context map that ignores its context and applies `function` to the queries."""
+
+    def f(mu: Measure, x: Points | None = None, t: Times | None = None) -> Outputs:
+        return function(resolve_queries(mu, x, t)[0])
+
+    return f
+
+
+def causal(unmasked: UnmaskedMap) -> InContextMap:
+    """Extends `unmasked(mu, x)` to contexts with times, as Λ(μ, x, t) = unmasked(μ_t, x).
+
+    `unmasked` always gets weights that sum to 1, and no times. Atoms later than t reach it as
+    padding. A query that sees no mass gets 0. With times, it is evaluated once per query.
+    """
+
+    def on_probability(mu: Measure, x: Float[Array, "m d"]) -> Outputs:
+        # Stand in for an empty measure, on which the map may divide 0 by 0.
+        seen = jnp.any(mu.weights > 0)
+        mu = mu.replace(weights=jnp.where(seen, mu.weights, 1 / mu.n), times=None)
+        return jnp.where(seen, unmasked(mu, x), 0)
+
+    def f(mu: Measure, x: Points | None = None, t: Times | None = None) -> Outputs:
+        x, t = resolve_queries(mu, x, t)
+        if t is None:
+            return on_probability(mu.normalized(), x)
+        return jax.lax.map(
+            lambda query: on_probability(mu.until(query[1]), query[0][None])[0],
+            (x, t),
+            batch_size=max(1, min(len(x), _PAIRS_AT_ONCE // mu.n)),
+        )
+
+    return f

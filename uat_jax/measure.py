@@ -1,0 +1,144 @@
+"""Contexts as measures: weighted atoms, with times if the context is masked."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float, Real
+
+from .arrays import as_float, as_times, as_weights, concrete, divide
+
+_FIELDS = ("points", "weights", "times")
+
+
+@jax.tree_util.register_pytree_with_keys_class
+class Measure:
+    """The probability measure proportional to Σᵢ weights[i] · δ(points[i]).
+
+    Args:
+        points: The atoms, [n, d]. Leading axes make a batch, to be used under `jax.vmap`.
+        weights: Non-negative masses, [n], with any sum; uniform by default. An atom of weight 0
+            is padding, and changes nothing.
+        times: The atoms' times, [n], in any order and possibly tied. Maps are masked exactly when
+            there are times.
+    """
+
+    points: Float[Array, "*batch n d"]
+    weights: Float[Array, "*batch n"]
+    times: Real[Array, "*batch n"] | None
+
+    def __init__(
+        self,
+        points: Float[ArrayLike, "*batch n d"],
+        weights: Float[ArrayLike, "*batch n"] | None = None,
+        times: Real[ArrayLike, "*batch n"] | None = None,
+    ) -> None:
+        self.points = as_float(points)
+        if self.points.ndim < 2 or 0 in self.points.shape:
+            raise ValueError(
+                f"points must have the shape [n, d] with n, d >= 1, got {self.points.shape}. "
+                "For numbers on a line, pass points[:, None]."
+            )
+        if (host := concrete(points)) is not None and not np.isfinite(host).all():
+            raise ValueError(
+                f"points{np.argwhere(~np.isfinite(host))[0].tolist()} is not finite. "
+                "To pad a context, use any finite point with a weight of 0."
+            )
+        shape = self.points.shape[:-1]
+        dtype = jnp.promote_types(self.points.dtype, jnp.float32)
+        self.weights = (
+            jnp.full(shape, 1 / self.n, dtype) if weights is None else as_weights(weights, dtype)
+        )
+        self.times = None if times is None else as_times(times)[0]
+        for name, array in (("weights", self.weights), ("times", self.times)):
+            if array is not None and array.shape != shape:
+                raise ValueError(
+                    f"{name} must have one entry per atom, the shape {shape}, got {array.shape}."
+                )
+
+    @property
+    def n(self) -> int:
+        """The number of atoms, padding included."""
+        return self.points.shape[-2]
+
+    @property
+    def d(self) -> int:
+        """The dimension of the atoms."""
+        return self.points.shape[-1]
+
+    @property
+    def probabilities(self) -> Float[Array, "*batch n"]:
+        """The weights divided by their sum; all 0 if there is no mass."""
+        weights = jnp.where(self.weights > 0, self.weights, 0)
+        # Dividing by the largest first keeps the sum, and its square in gradients, in range.
+        weights = divide(weights, jax.lax.stop_gradient(weights.max(-1, keepdims=True)))
+        return divide(weights, weights.sum(-1, keepdims=True))
+
+    def replace(self, **fields: Array | None) -> Self:
+        """A copy with other `points`, `weights` or `times`, which are not checked."""
+        if unknown := set(fields) - set(_FIELDS):
+            raise TypeError(f"A Measure has points, weights and times, but no {unknown.pop()}.")
+        return self.tree_unflatten(None, [fields.get(f, getattr(self, f)) for f in _FIELDS])
+
+    def normalized(self) -> Self:
+        """The same measure with weights that sum to 1, and its padding moved to the origin.
+
+        Integrals against the result are plain weighted sums: no 0 · ∞ can arise in them.
+        """
+        points = jnp.where(self.weights[..., None] > 0, self.points, 0)
+        return self.replace(points=points, weights=self.probabilities)
+
+    def until(self, t: Real[ArrayLike, ""]) -> Self:
+        """The masked measure μ_t (Eq. 19): the atoms up to and at time t, normalised.
+
+        Later atoms become padding. `.spatial()` of the result is what an unmasked map takes.
+        """
+        if self.times is None:
+            raise ValueError("This measure has no times. Build it as Measure(points, times=...).")
+        times, t = as_times(self.times, t)
+        return self.replace(weights=jnp.where(times <= t, self.weights, 0)).normalized()
+
+    def spatial(self) -> Self:
+        """The marginal in space: the same atoms without their times."""
+        return self.replace(times=None)
+
+    def padded(self, n: int) -> Self:
+        """The same measure with n atoms, the new ones of weight 0."""
+        if n < self.n:
+            raise ValueError(f"Cannot pad {self.n} atoms to {n}: pass n >= {self.n}.")
+        width = [(0, 0)] * (self.weights.ndim - 1) + [(0, n - self.n)]
+        return self.replace(
+            points=jnp.pad(self.points, [*width, (0, 0)]),
+            weights=jnp.pad(self.weights, width),
+            times=None if self.times is None else jnp.pad(self.times, width, mode="edge"),
+        )
+
+    def __repr__(self) -> str:
+        return f"Measure(points={self.points!r}, weights={self.weights!r}, times={self.times!r})"
+
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], None]:
+        return [(jax.tree_util.GetAttrKey(f), getattr(self, f)) for f in _FIELDS], None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, leaves: Sequence[Any]) -> Self:
+        # Gradients and vmap's axes come through here too, so nothing may be checked.
+        mu = object.__new__(cls)
+        mu.points, mu.weights, mu.times = leaves
+        return mu
+
+
+def stack(measures: Sequence[Measure]) -> Measure:
+    """A batch of measures for `jax.vmap`, each padded to the size of the largest."""
+    if len({(mu.d, mu.times is None) for mu in measures}) != 1:
+        raise ValueError("Stack one or more measures of one dimension, all with times or none.")
+    padded = [mu.padded(max(mu.n for mu in measures)) for mu in measures]
+    times = [mu.times for mu in padded if mu.times is not None]
+    return padded[0].replace(
+        points=jnp.stack([mu.points for mu in padded]),
+        weights=jnp.stack([mu.weights for mu in padded]),
+        times=jnp.stack(as_times(*times)) if times else None,
+    )

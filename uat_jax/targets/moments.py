@@ -1,0 +1,108 @@
+"""Targets that read the context through its mean and covariance."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float, Real
+
+from ..arrays import einsum, require_positive
+from ..maps import Outputs, Points, Times, resolve_queries
+from ..measure import Measure
+from ..moments import mean, mean_and_covariance, sees_mass
+
+Queries = Float[Array, "m d"]
+QueryTimes = Real[Array, " m"] | None
+
+
+class MomentTarget(ABC):
+    """A target whose causal version comes from cumulative sums, in one pass over the context."""
+
+    linear_time = True
+
+    @abstractmethod
+    def formula(self, mu: Measure, x: Queries, t: QueryTimes) -> Outputs:
+        """Λ(μ_t, x), wherever μ_t is not empty."""
+
+    def __call__(self, mu: Measure, x: Points | None = None, t: Times | None = None) -> Outputs:
+        x, t = resolve_queries(mu, x, t)
+        return jnp.where(sees_mass(mu, t)[:, None], self.formula(mu, x, t), 0)
+
+
+@dataclass(frozen=True)
+class Center(MomentTarget):
+    """x − mean μ."""
+
+    def formula(self, mu: Measure, x: Queries, t: QueryTimes) -> Outputs:
+        return x - mean(mu, t)
+
+
+@dataclass(frozen=True)
+class Standardize(MomentTarget):
+    """(x − mean μ) / √(var μ + ε), per coordinate."""
+
+    epsilon: float = 0.05
+
+    def __post_init__(self) -> None:
+        require_positive(epsilon=self.epsilon)
+
+    def formula(self, mu: Measure, x: Queries, t: QueryTimes) -> Outputs:
+        centre, variance = mean_and_covariance(mu, t, diagonal=True)
+        return (x - centre) / jnp.sqrt(variance + self.epsilon)
+
+
+@dataclass(frozen=True)
+class Whiten(MomentTarget):
+    """(cov μ + εI)^{−1/2} (x − mean μ), with the symmetric root."""
+
+    epsilon: float = 0.05
+
+    def __post_init__(self) -> None:
+        require_positive(epsilon=self.epsilon)
+
+    def formula(self, mu: Measure, x: Queries, t: QueryTimes) -> Outputs:
+        centre, covariance = mean_and_covariance(mu, t)
+        root = _inverse_root(covariance + self.epsilon * jnp.eye(mu.d, dtype=x.dtype)[None])
+        return (root * (x - centre)[:, None, :]).sum(-1)
+
+
+@dataclass(frozen=True)
+class Ridge(MomentTarget):
+    """In-context ridge regression of a token's last coordinate y on its others, a.
+
+    The output is ⟨w, a⟩ at the query, whose own y is ignored, where w minimises
+    ∫ (⟨w, a⟩ − y)² dμ + penalty · ‖w‖².
+    """
+
+    penalty: float = 0.1
+
+    def __post_init__(self) -> None:
+        require_positive(penalty=self.penalty)
+
+    def formula(self, mu: Measure, x: Queries, t: QueryTimes) -> Outputs:
+        if mu.d < 2:
+            raise ValueError("Ridge needs tokens (a, y) of dimension 2 or more, got dimension 1.")
+        centre, covariance = mean_and_covariance(mu, t)
+        second = covariance + centre[:, :, None] * centre[:, None, :]
+        gram = second[:, :-1, :-1] + self.penalty * jnp.eye(mu.d - 1, dtype=x.dtype)[None]
+        w = jnp.linalg.solve(gram, second[:, :-1, -1:])[..., 0]
+        return (w * x[:, :-1]).sum(-1, keepdims=True)
+
+
+@jax.custom_jvp
+def _inverse_root(matrix: Float[Array, "m d d"]) -> Float[Array, "m d d"]:
+    values, basis = jnp.linalg.eigh(matrix)
+    return einsum("mik,mk,mjk->mij", basis, values**-0.5, basis)
+
+
+@_inverse_root.defjvp
+def _inverse_root_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # Divided differences of λ^{−1/2}. The derivative of eigh is infinite at equal eigenvalues,
+    # which every Dirac has.
+    values, basis = jnp.linalg.eigh(primals[0])
+    left, right = jnp.sqrt(values)[:, :, None], jnp.sqrt(values)[:, None, :]
+    change = einsum("mik,mij,mjl->mkl", basis, tangents[0], basis)
+    change = -change / (left * right * (left + right))
+    return _inverse_root(primals[0]), einsum("mik,mkl,mjl->mij", basis, change, basis)

@@ -1,0 +1,93 @@
+"""The deep transformer F_L ⋄ Γ_L ⋄ … ⋄ F_1 ⋄ Γ_1 (Eq. 11)."""
+
+from collections.abc import Callable
+
+from flax import nnx
+from jax import Array
+from jaxtyping import Float
+
+from .arrays import default_float, require_positive
+from .attention import MeasureAttention
+from .feedforward import MLP, Affine
+from .maps import Outputs, Points, Times, apply_in_turn, resolve_queries, tokenwise
+from .measure import Measure
+
+
+class Block(nnx.Module):
+    """F ⋄ Γ, with F = Id + MLP. LayerNorm, if asked for, acts on the input of each branch."""
+
+    def __init__(
+        self, attention: MeasureAttention, mlp: MLP, layer_norm: bool, *, rngs: nnx.Rngs
+    ) -> None:
+        self.attention = attention
+        self.mlp = mlp
+        self.attention_norm = _norm(attention.d, layer_norm, rngs)
+        self.mlp_norm = _norm(attention.d, layer_norm, rngs)
+
+    def __call__(self, mu: Measure, x: Points | None = None, t: Times | None = None) -> Outputs:
+        branch = [tokenwise(self.attention_norm), self.attention.displacement]
+        y = resolve_queries(mu, x, t)[0] + apply_in_turn(branch, mu, x, t)
+        return y + self.mlp(self.mlp_norm(y))
+
+
+class MeasureTransformer(nnx.Module):
+    """An affine lift to `width`, `depth` blocks, and an affine read-out.
+
+    The defaults are the size of Theorems 1 and 2: width d + 3d', d' heads with scalar keys and
+    values, and no normalisation. The model is masked exactly when its context has times.
+
+    Args:
+        d, d_out: The dimensions d of a token and d' of the output.
+        depth: The number of attention layers, each followed by an MLP.
+        width: The dimension of the tokens between the layers.
+        heads, key_dim, value_dim: The number of heads and their sizes.
+        mlp_dim: The hidden units of each MLP.
+        activation: "silu", "relu", "gelu" or "tanh".
+        layer_norm: Whether to normalise the input of each attention layer and MLP.
+    """
+
+    def __init__(
+        self,
+        d: int,
+        d_out: int,
+        depth: int = 4,
+        *,
+        width: int | None = None,
+        heads: int | None = None,
+        key_dim: int = 1,
+        value_dim: int = 1,
+        mlp_dim: int = 32,
+        activation: str = "silu",
+        layer_norm: bool = False,
+        rngs: nnx.Rngs,
+    ) -> None:
+        width = d + 3 * d_out if width is None else width
+        heads = d_out if heads is None else heads
+        require_positive(d=d, d_out=d_out, depth=depth, width=width, mlp_dim=mlp_dim)
+
+        def block() -> Block:
+            attention = MeasureAttention(width, heads, key_dim, value_dim, rngs=rngs)
+            mlp = MLP((width, mlp_dim, width), activation, rngs=rngs)
+            # Small branches keep the tokens of order 1 at any depth, with no normalisation.
+            for output in (attention.out, mlp.layers[-1].kernel):
+                output[...] = output[...] * (2 * depth) ** -0.5
+            return Block(attention, mlp, layer_norm, rngs=rngs)
+
+        self.d, self.d_out, self.depth, self.width = d, d_out, depth, width
+        self.lift = Affine(d, width, rngs=rngs)
+        self.blocks = nnx.List([block() for _ in range(depth)])
+        self.readout = Affine(width, d_out, rngs=rngs)
+
+    def __call__(self, mu: Measure, x: Points | None = None, t: Times | None = None) -> Outputs:
+        resolve_queries(mu, x, t, self.d)
+        return self.readout(apply_in_turn([tokenwise(self.lift), *self.blocks], mu, x, t))
+
+
+def _identity(x: Float[Array, "m d"]) -> Float[Array, "m d"]:
+    return x
+
+
+def _norm(width: int, wanted: bool, rngs: nnx.Rngs) -> Callable[[Array], Array]:
+    if not wanted:
+        return _identity
+    return nnx.LayerNorm(width, use_fast_variance=False, param_dtype=default_float(), rngs=rngs)
