@@ -1,0 +1,105 @@
+"""The laws that every transformer on measures obeys, as a numerical check of any map.
+
+A limit of transformers obeys them too, so a target that breaks one cannot be learned.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .maps import InContextMap
+from .measure import Measure
+
+LAWS = {
+    "order": "the order of the atoms is irrelevant",
+    "padding": "an atom of weight 0 changes nothing",
+    "splitting": "splitting an atom in two changes nothing",
+    "scale": "only the ratios of the weights matter",
+    "queries": "each query is answered on its own",
+    "atoms": "f(mu) equals f(mu, mu.points, mu.times)",
+    "gradients": "gradients are finite",
+    "future": "nothing later than a query's time matters",
+    "clock": "only the order of the times matters",
+}
+
+
+class _Call(NamedTuple):
+    mu: Measure
+    x: Any
+    t: Any
+
+
+def law_violations(
+    f: InContextMap, mu: Measure, *, seed: int = 0, gradients: bool = True
+) -> dict[str, float]:
+    """How far f is from each of the `LAWS` at the context mu, relative to its largest output.
+
+    A law that holds gives a rounding error, and a value that is not finite gives infinity. The
+    last two laws are tried only if mu has times. This is evidence at one context, not a proof.
+
+    Args:
+        f: A map that `jax.jit` can trace.
+        mu: One concrete context, best with several distinct atoms.
+        seed: Fixes the queries and the perturbations.
+        gradients: Whether to differentiate f in the atoms, the weights and the queries.
+    """
+    rng = np.random.default_rng(seed)
+    points, weights = np.asarray(mu.points), np.asarray(mu.probabilities)
+    n, timed = mu.n, mu.times is not None
+    times = np.asarray(mu.times if timed else np.zeros(n))
+    present = np.flatnonzero(weights)
+    x, t = points[rng.choice(present, 8)], times[rng.choice(present, 8)]
+    x = (x + 0.1 * rng.uniform(-1, 1, x.shape)).astype(x.dtype)
+
+    def call(points: Any, weights: Any, times: Any, x: Any, t: Any) -> _Call:
+        context = Measure(points, weights, times if timed else None)
+        return _Call(context, jnp.asarray(x), jnp.asarray(t) if timed else None)
+
+    @jax.jit
+    def evaluate(args: _Call) -> jax.Array:
+        return f(*args)
+
+    base = call(points, weights, times, x, t)
+    expected = np.asarray(evaluate(base))
+    scale = float(np.abs(expected).max()) or 1.0
+
+    def gap(found: Any, wanted: Any = expected) -> float:
+        difference = np.abs(np.asarray(found) - np.asarray(wanted)).max() / scale
+        return float(difference) if np.isfinite(difference) else np.inf
+
+    order, twice = rng.permutation(n), np.r_[:n, rng.choice(present, 2, replace=True)]
+    far = np.concatenate([points, rng.uniform(2, 5, (2, mu.d)).astype(points.dtype)])
+    shares = (weights / np.bincount(twice))[twice]
+    # Other queries around the same first one, which then moves to the end.
+    others = np.concatenate([-x[1:], x[:1]]), np.roll(t, -1)
+    found = {
+        "order": gap(evaluate(call(points[order], weights[order], times[order], x, t))),
+        "padding": gap(evaluate(call(far, np.r_[weights, 0, 0], times[twice], x, t))),
+        "splitting": gap(evaluate(call(points[twice], shares, times[twice], x, t))),
+        "scale": gap(evaluate(call(points, 8 * weights, times, x, t))),
+        "queries": gap(evaluate(call(points, weights, times, *others))[-1], expected[0]),
+        "atoms": gap(*jax.jit(lambda mu: (f(mu), f(mu, mu.points, mu.times)))(base.mu)),
+    }
+    if gradients:
+        padded = call(far, np.r_[weights, 0, 0], times[twice], x, t)
+
+        def total(points: jax.Array, weights: jax.Array, x: jax.Array) -> jax.Array:
+            return f(padded.mu.replace(points=points, weights=weights), x, padded.t).sum()
+
+        slopes = jax.jit(jax.grad(total, (0, 1, 2)))(padded.mu.points, padded.mu.weights, padded.x)
+        found["gradients"] = 0.0 if all(np.isfinite(s).all() for s in slopes) else np.inf
+    if timed:
+        now = np.sort(times[present])[(len(present) - 1) // 2]
+        later, earlier = times > now, np.minimum(t, now)
+        moved = np.where(later[:, None], 0.3 - points, points), np.where(later, 3, 1) * weights
+        found["future"] = gap(
+            evaluate(call(*moved, times, x, earlier)),
+            evaluate(call(points, weights, times, x, earlier)),
+        )
+        ticks = np.unique(times)
+        clock = 1 + np.cumsum(rng.uniform(0.1, 1, len(ticks)))
+        warped = [clock[np.searchsorted(ticks, s)] for s in (times, t)]
+        found["clock"] = gap(evaluate(call(points, weights, warped[0], x, warped[1])))
+    return found

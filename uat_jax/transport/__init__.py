@@ -1,0 +1,5 @@
+"""Wasserstein distances between measures."""
+
+from .distance import Distance, wasserstein
+
+__all__ = ["Distance", "wasserstein"]
