@@ -1,0 +1,14 @@
+# @package _global_
+# Seconds: shows that everything runs. The errors mean little.
+budget:
+  depths: 1,2
+  seeds: 0,1
+train:
+  steps: 20
+  batch_size: 8
+eval:
+  sizes: [4, 32]
+  contexts: 16
+  tokens: 512
+  max_queries: 32
+  w2_contexts: 4

@@ -1,0 +1,16 @@
+# Your own contexts: a table, .npz or .npy. See docs/data-files.md.
+name: file
+_target_: experiments.data.file
+path: ???
+holdout: 0.2
+split_seed: 0
+columns: null
+context_column: context
+weight_column: weight
+time_column: time
+# These are found from the content. An error names the one to set if the file is ambiguous.
+header_row: null
+delimiter: null
+decimal: null
+date_format: null
+encoding: null

@@ -1,0 +1,9 @@
+name: adam
+_target_: experiments.optimizers.adam
+learning_rate: 1.0e-2
+schedule: linear
+warmup: 0.05
+clip: 1.0
+weight_decay: 0.0
+b1: 0.9
+b2: 0.99

@@ -1,0 +1,10 @@
+name: soap
+_target_: experiments.optimizers.soap
+learning_rate: 2.0e-2
+schedule: linear
+warmup: 0.05
+clip: 1.0
+weight_decay: 0.0
+b1: 0.95
+b2: 0.99
+every: 10

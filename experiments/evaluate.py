@@ -1,0 +1,156 @@
+"""The errors of a trained model on contexts that it has not seen."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, PRNGKeyArray
+
+from uat_jax import InContextMap, Measure, wasserstein
+
+from .config import Config, Eval, Queries
+from .errors import InputError, RunError
+from .problem import EVAL, Example, Problem, ask, stream
+
+Answers = Float[np.ndarray, "contexts m d_out"]
+
+# The tokens that one call on the device evaluates, unless a single context has more.
+_TOKENS_AT_ONCE = 2048
+
+
+class Exam(NamedTuple):
+    """The examples of one context size. Every run of a problem sits the same ones.
+
+    `atoms` has its queries at the atoms, which W₂ needs whatever `judged` has.
+    """
+
+    n: int
+    judged: Example
+    atoms: Example
+    method: str
+
+
+class Row(NamedTuple):
+    n: int
+    metric: str
+    value: float
+    contexts: int
+    method: str
+
+
+def sizes(config: Config, problem: Problem) -> list[int]:
+    asked = [*config.eval.sizes, problem.source.typical_size(config.train.tokens)]
+    return problem.source.sizes(asked, config.eval.max_own_size)
+
+
+def context_count(settings: Eval, n: int) -> int:
+    return max(1, min(settings.contexts, settings.tokens // n))
+
+
+def query_count(settings: Eval, target: InContextMap, n: int) -> int:
+    """All n for a target that is cheap at any size, and otherwise a sample."""
+    return n if getattr(target, "linear_time", False) else min(n, settings.max_queries)
+
+
+def contexts_at_once(n: int) -> int:
+    return max(1, _TOKENS_AT_ONCE // n)
+
+
+def exams(config: Config, problem: Problem) -> Iterator[Exam]:
+    settings = config.eval
+    for n in sizes(config, problem):
+        context_key, query_key = jax.random.split(jax.random.fold_in(stream(settings.seed, EVAL), n))
+        mu = problem.source.held_out(context_key, n, context_count(settings, n))
+        keys = jax.random.key_data(jax.random.split(query_key, settings.contexts))
+        batch = mu, np.asarray(keys)[: len(mu.points)]
+        m = query_count(settings, problem.target, n)
+        m = mu.n if m == n else m  # The contexts may be padded beyond n.
+        atoms = _in_pieces(partial(_ask, problem, "atoms", m), batch, mu.n)
+        if settings.queries == "atoms":
+            judged, method = atoms, "all atoms" if m >= n else f"{m} sampled atoms"
+        else:
+            judged = _in_pieces(partial(_ask, problem, "domain", m), batch, mu.n)
+            method = f"{m} uniform queries"
+        for examples in (atoms, judged):
+            require_valid(examples, f"evaluation context of {n} tokens")
+        yield Exam(n, judged, atoms, method)
+
+
+def require_valid(examples: Example, what: str) -> None:
+    """Refuses contexts or answers that would give a meaningless result."""
+    mu: Any = jax.tree.map(np.asarray, examples.mu)
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(mu)):
+        raise InputError(f"A {what} holds NaN or infinity. Check the sampler.")
+    if (mu.weights < 0).any() or not mu.weights.any(-1).all():
+        raise InputError(f"A {what} has a negative weight, or no mass. Check the sampler.")
+    if not np.isfinite(examples.y).all():
+        raise InputError(
+            f"The target returned NaN or infinity on a {what}. It must be finite on every context: "
+            "one atom, repeated atoms and weights of 0 too. Add a small constant under a root, a "
+            "logarithm or a division; for target=transport, raise target.epsilon."
+        )
+
+
+def evaluate(
+    predict: Callable[[Example], jax.Array], exams: list[Exam], settings: Eval
+) -> Iterator[Row]:
+    """`rel_rmse`, `max_error` and `w2_output` at each size, summed in float64."""
+    for n, judged, atoms, method in exams:
+        answers = _in_pieces(predict, judged, judged.mu.n).astype(np.float64)
+        y, share = np.asarray(judged.y, np.float64), np.asarray(judged.share, np.float64)
+        errors = np.where(share > 0, np.linalg.norm(answers - y, axis=-1), 0)
+        if not np.isfinite(errors).all():
+            raise RunError(f"the model's output is not finite on a context of {n} tokens.")
+        if total := (share * (y**2).sum(-1)).sum():
+            yield Row(n, "rel_rmse", np.sqrt((share * errors**2).sum() / total), len(y), method)
+        else:
+            yield Row(n, "rel_rmse", np.nan, len(y), "undefined: the target is 0")
+        yield Row(n, "max_error", errors.max(), len(y), method)
+
+        few = jax.tree.map(lambda leaf: leaf[: settings.w2_contexts], atoms)
+        images = answers if judged is atoms else _in_pieces(predict, few, few.mu.n)
+        yield _w2_output(n, images[: len(few.y)], few, settings)
+
+
+def _w2_output(n: int, images: Answers, examples: Example, settings: Eval) -> Row:
+    rng, distances = np.random.default_rng(settings.seed), []
+    m, d_out = images.shape[1:]
+    # On a line the exact distance is a sort. Anything else is quadratic at least.
+    thin = min(n, m) > settings.max_queries and (d_out > 1 or settings.w2_method != "exact")
+    for image, y, share in zip(images, examples.y, examples.share, strict=True):
+        chosen, weights = np.arange(m), np.asarray(share, np.float64)
+        if thin:
+            chosen = rng.choice(m, settings.max_queries, p=weights / weights.sum())
+            weights = np.ones(len(chosen))
+        image = np.where(weights[:, None] > 0, image[chosen], 0)
+        if not np.isfinite(image).all():
+            raise RunError(f"the model's output is not finite on a context of {n} tokens.")
+        clouds = Measure(image, weights), Measure(y[chosen], weights)
+        distances.append(wasserstein(*clouds, method=settings.w2_method))
+    method: str = settings.w2_method
+    if thin or examples.atoms is not None:
+        method += f" on {len(chosen)} sampled atoms"
+    if not all(distance.converged for distance in distances):
+        return Row(n, "w2_output", np.nan, len(distances), f"{method}, not converged")
+    return Row(n, "w2_output", np.mean([float(d.value) for d in distances]), len(distances), method)
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _ask(problem: Problem, queries: Queries, m: int, batch: tuple[Measure, jax.Array]) -> Example:
+    def example(mu: Measure, key: PRNGKeyArray) -> Example:
+        return ask(problem.target, mu, jax.random.wrap_key_data(key), queries, m)
+
+    return jax.vmap(example)(*batch)
+
+
+def _in_pieces(function: Callable[[Any], Any], batch: Any, n: int) -> Any:
+    """`function` over a batch of contexts of n tokens, in pieces of one shape, on the host."""
+    batch = jax.tree.map(np.asarray, batch)
+    count, size = len(jax.tree.leaves(batch)[0]), contexts_at_once(n)
+    pieces = [
+        function(jax.tree.map(partial(np.take, indices=rows, axis=0, mode="clip"), batch))
+        for rows in (np.arange(start, start + size) for start in range(0, count, size))
+    ]
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *pieces)

@@ -1,0 +1,99 @@
+"""Carries out one job: train unless the run is finished, then evaluate unless that is done."""
+
+import math
+import time
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from .errors import InputError, RunError, describe
+from .evaluate import evaluate
+from .plan import Job
+from .problem import numerics
+from .provenance import provenance
+from .rundir import curve_table
+from .tracking import Tracker, track
+from .train import Curve, train
+
+# Without a terminal to draw a bar in, a line of progress is printed this often.
+_LOG_SECONDS = 30
+
+
+def execute(job: Job, title: str) -> str | None:
+    """Returns why the job failed, or None. No failure of one job is raised."""
+    try:
+        with numerics(job.config), track(job) as tracker:
+            if not job.done:
+                with job.run.locked():
+                    _complete(job, title, tracker)
+            tracker.results()
+    except Exception as error:
+        return _reason(error)
+    return None
+
+
+def _complete(job: Job, title: str, tracker: Tracker) -> None:
+    if job.done:  # by another process, while this one waited
+        return
+    if job.run.finished:
+        params = job.run.checkpoints.model(job.learner.shapes)
+    else:
+        params = _train(job, title, tracker)
+    rows = evaluate(partial(job.learner.predict, params), job.exams, job.config.eval)
+    evaluation = {
+        "settings": job.eval_settings,
+        "rows": [
+            row._asdict() | {"value": None if math.isnan(row.value) else float(row.value)}
+            for row in rows
+        ],
+    }
+    job.run.save_evaluation(job.evaluation, evaluation)
+
+
+def _train(job: Job, title: str, tracker: Tracker) -> Any:
+    config, problem, run = job.config, job.problem, job.run
+    manifest = {
+        "d": problem.d,
+        "d_out": problem.d_out,
+        "parameters": sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(job.learner.shapes)),
+        "typical_size": job.typical_size,
+        "settings": job.settings,
+    }
+    sources = {
+        f"{group}/{name}": text
+        for group, code in problem.code.items()
+        for name, text in code.files.items()
+    }
+    scaling = problem.source.scaling
+    run.start(config.model_dump(mode="json"), manifest | provenance(), sources, scaling)
+
+    started = logged = time.monotonic()
+    bar = tqdm(desc=title, total=config.train.steps, unit="step", leave=False, disable=None)
+
+    def report(curve: Curve) -> None:
+        nonlocal logged
+        recent = curve[-100:]
+        status = f"rel_rmse {np.linalg.norm(recent[:, 0]) / np.linalg.norm(recent[:, 1]):.2e}"
+        tracker.curve(lambda first: curve_table(curve, first))
+        if not bar.disable:
+            bar.set_postfix_str(status, refresh=False)
+            bar.update(len(curve) - bar.n)
+        elif time.monotonic() - logged > _LOG_SECONDS:
+            print(f"{title}: step {len(curve)} of {config.train.steps}, {status}", flush=True)
+            logged = time.monotonic()
+
+    try:
+        with bar:
+            params, curve = train(config, problem, job.learner, run.checkpoints, report)
+        run.finish(params, curve, time.monotonic() - started)
+    except Exception as error:
+        run.fail(_reason(error))
+        raise
+    return params
+
+
+def _reason(error: Exception) -> str:
+    return str(error) if isinstance(error, RunError | InputError) else describe(error)

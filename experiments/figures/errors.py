@@ -1,0 +1,178 @@
+"""The error against context size and depth, and the training curves."""
+
+import hashlib
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter, NullLocator
+
+from .. import files
+from .style import STYLE, TWO_COLUMNS, literal, save
+
+_METRICS = {
+    "rel_rmse": "relative RMSE",
+    "max_error": "largest sampled error",
+    "w2_output": "$W_2$ between the outputs",
+}
+_BASELINES = {"mlp": "context-free MLP", "deepsets": "DeepSets"}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One model at several depths and its baselines, on one problem.
+
+    Attributes:
+        variant: The settings that tell it from the sweep's other comparisons.
+        errors: `model`, `depth`, `metric` and `n`, with `median`, `min`, `max` and `seeds`.
+        curves: The same, with `step` in place of `metric` and `n`.
+    """
+
+    variant: str
+    target: str
+    masked: bool
+    data: str
+    d: int
+    queries: str
+    typical_size: int
+    errors: pd.DataFrame
+    curves: pd.DataFrame
+
+    @property
+    def title(self) -> str:
+        where = "at the tokens" if self.queries == "atoms" else "anywhere in Ω"
+        mask = "causal" if self.masked else "unmasked"
+        return f"{self.target} ({mask}; {self.data} data, d = {self.d}; queries {where})"
+
+
+def draw(comparisons: Sequence[Comparison], folder: Path) -> list[Path]:
+    """Draws every figure with its caption, and removes those of an earlier sweep."""
+    captions, paths = {}, []
+    with mpl.rc_context(STYLE):
+        for comparison in comparisons:
+            for name, figure, caption in _figures(comparison):
+                name += _suffix(comparison.variant)
+                paths.append(save(figure, folder, name))
+                captions[name] = caption
+    index = folder / "captions.json"
+    for name in files.read_json(index).keys() - captions.keys() if index.exists() else ():
+        for suffix in ("pdf", "png"):
+            (folder / f"{Path(name).name}.{suffix}").unlink(missing_ok=True)
+    files.write_json(index, captions)
+    return paths
+
+
+def _suffix(variant: str) -> str:
+    slug = re.sub(r"[^\w.=+-]+", "_", variant.replace(", ", "-"))
+    if len(slug) > 80 or slug != variant.replace(", ", "-"):  # Two variants may now look alike.
+        slug = f"{slug[:80]}-{hashlib.sha256(variant.encode()).hexdigest()[:6]}"
+    return f"-{slug}" if slug else ""
+
+
+def _figures(comparison: Comparison) -> Iterator[tuple[str, Figure, str]]:
+    low, high = comparison.errors.seeds.min(), comparison.errors.seeds.max()
+    seeds = f"{low} to {high}" if low < high else str(low)
+    spread = "One seed." if high == 1 else f"Median and range of {seeds} seeds."
+    subject = ", ".join(filter(None, [comparison.title, comparison.variant]))
+    n = comparison.typical_size
+
+    for metric, label in _METRICS.items():
+        rows = comparison.errors[comparison.errors.metric == metric]
+        at_n = rows[rows.n == n]
+        figure = Figure((TWO_COLUMNS, 3.0), layout="constrained")
+        by_size, *by_depth = figure.subplots(
+            1, 1 + rows.depth.notna().any(), sharey=True, squeeze=False
+        )[0]
+        _lines(by_size, rows, "n")
+        by_size.axvline(n, color="0.6", linewidth=0.6, zorder=1)
+        _log_ticks(by_size, rows.n)
+        by_size.set(xlabel="context size $n$", ylabel=label)
+        for axes in by_depth:
+            _against_depth(axes, at_n)
+            axes.set(xlabel=f"depth $L$, at $n = {n}$")
+        _finish(figure, by_size, subject, spread)
+        methods = "; ".join(dict.fromkeys(rows.method))
+        yield metric, figure, (
+            f"{metric} on {subject}, against the context size and, at n = {n}, against depth. The "
+            f"vertical line is the training size. {spread} Each point is over "
+            f"{rows.contexts.min()} to {rows.contexts.max()} unseen contexts ({methods})."
+        )
+
+    figure = Figure((TWO_COLUMNS, 3.0), layout="constrained")
+    axes = figure.subplots()
+    _lines(axes, comparison.curves, "step")
+    axes.set(xlabel="training step", ylabel="relative RMSE of a batch")
+    _finish(figure, axes, subject, spread)
+    yield "training", figure, f"Training on {subject}; medians over windows of steps. {spread}"
+
+
+def _series(rows: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, dict[str, Any]]]:
+    """Each line's rows and style. Depths differ in lightness and marker, baselines in dashes."""
+    deep, shallow = rows[rows.depth.notna()], rows[rows.depth.isna()]
+    shades = np.linspace(0.8, 0.05, deep.depth.nunique() + (deep.depth.nunique() == 1))[::-1][
+        : deep.depth.nunique()
+    ][::-1]
+    for (depth, one), shade, marker in zip(deep.groupby("depth"), shades, cycle("os^Dv<>")):
+        colour = mpl.colormaps["viridis"](shade)
+        yield one, {"label": f"depth {depth}", "color": colour, "marker": marker}
+    looks = cycle(zip(("0.4", "#d55e00", "#cc79a7"), ("--", "-.", ":"), strict=True))
+    for (name, one), (colour, dashes) in zip(shallow.groupby("model", sort=False), looks):
+        label = literal(_BASELINES.get(str(name), str(name)))
+        yield one, {"label": label, "color": colour, "linestyle": dashes}
+
+
+def _lines(axes: Axes, rows: pd.DataFrame, x: str) -> None:
+    for one, style in _series(rows):
+        one = one.sort_values(x)
+        style = ({"marker": "_"} if len(one) == 1 else {}) | style
+        axes.plot(one[x], one["median"], markevery=0.1 if len(one) > 12 else None, **style)
+        axes.fill_between(one[x], one["min"], one["max"], color=style["color"], alpha=0.2, lw=0)
+    if (rows["median"] > 0).any():
+        axes.set_yscale("log")
+
+
+def _against_depth(axes: Axes, rows: pd.DataFrame) -> None:
+    deep = rows[rows.depth.notna()].sort_values("depth")
+    depths = deep.depth.astype(int)
+    axes.plot(depths, deep["median"], color="0.25", linewidth=0.9)
+    for one, style in _series(rows):
+        row = one.iloc[0]
+        if pd.isna(row.depth):
+            axes.axhline(row["median"], **style)
+            axes.axhspan(row["min"], row["max"], color=style["color"], alpha=0.2, lw=0)
+        else:
+            spread = [[row["median"] - row["min"]], [row["max"] - row["median"]]]
+            axes.errorbar(row.depth, row["median"], spread, capsize=2, markersize=4.5, **style)
+    _log_ticks(axes, depths)
+
+
+def _log_ticks(axes: Axes, values: pd.Series) -> None:
+    """A logarithmic x axis, labelled at the values that were run unless they crowd."""
+    axes.set_xscale("log", base=2)
+    ticks = np.unique(values)
+    if len(ticks) > 8 or (np.diff(np.log(ticks)) < np.log(ticks[-1] / ticks[0]) / 12).any():
+        powers = LogLocator(base=2, numticks=8).tick_values(ticks[0], ticks[-1])
+        powers = powers[(powers >= ticks[0]) & (powers <= ticks[-1])]
+        ticks = powers if len(powers) > 1 else ticks[[0, -1]]
+    axes.set_xticks(ticks, [f"{int(tick):,}" for tick in ticks])
+    axes.xaxis.set_minor_locator(NullLocator())
+
+
+def _finish(figure: Figure, axes: Axes, subject: str, spread: str) -> None:
+    low, high = axes.get_ylim()
+    if axes.get_yscale() == "log" and high > 30 * low:
+        axes.yaxis.set_minor_formatter(NullFormatter())
+    handles, labels = axes.get_legend_handles_labels()
+    columns = min(len(labels), 6 if max(map(len, labels)) < 18 else 3)
+    legend = figure.legend(handles, labels, loc="outside lower center", ncols=columns)
+    legend.set_title(spread, prop={"size": 8})
+    figure.suptitle(textwrap.fill(subject, 105), parse_math=False)

@@ -1,0 +1,116 @@
+"""A problem is the contexts and the target. It makes the examples to train and judge on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.tree_util import Partial
+from jaxtyping import Float, Int, PRNGKeyArray, Real
+
+from uat_jax import InContextMap, Measure
+
+from .config import Config, Queries, build
+from .data import Source
+from .errors import InputError
+from .usercode import UserFunction
+
+# Separate streams of random numbers, so that no seed trains on what is evaluated.
+INIT, TRAIN, EVAL = range(3)
+
+
+def stream(seed: int | Array, purpose: int) -> PRNGKeyArray:
+    return jax.random.fold_in(jax.random.key(seed), purpose)
+
+
+@contextmanager
+def numerics(config: Config) -> Iterator[None]:
+    """JAX's float type and matrix precision, as the config has them."""
+    with jax.enable_x64(config.x64), jax.default_matmul_precision(config.precision):
+        yield
+
+
+class Example(NamedTuple):
+    """A context, its queries, the target's answers, and each query's share of the error.
+
+    The queries are the points `x` at the times `t`, or else the context's `atoms`, or else all of
+    its atoms. Any leading axes are a batch.
+    """
+
+    mu: Measure
+    y: Float[Array, "m d_out"]
+    share: Float[Array, " m"]
+    x: Float[Array, "m d"] | None = None
+    t: Real[Array, " m"] | None = None
+    atoms: Int[Array, " m"] | None = None
+
+    def answer(self, f: InContextMap) -> Float[Array, "m d_out"]:
+        """What a map gives at the queries."""
+        if self.x is not None:
+            return f(self.mu, self.x, self.t)
+        return f(self.mu) if self.atoms is None else f(self.mu)[self.atoms]
+
+
+def ask(target: InContextMap, mu: Measure, key: PRNGKeyArray, queries: Queries, m: int) -> Example:
+    """An example with m queries. Unless they are all of mu's atoms, they are drawn at random."""
+    if queries == "atoms" and m >= mu.n:
+        share = mu.probabilities
+        # The target need not be defined at padding.
+        return Example(mu, jnp.where(share[:, None] > 0, target(mu), 0), share)
+    atom_key, point_key = jax.random.split(key)
+    atoms = jax.random.choice(atom_key, mu.n, (m,), p=mu.probabilities)
+    t = None if mu.times is None else mu.times[atoms]  # so that every query sees some mass
+    share = jnp.full(m, 1 / m, mu.weights.dtype)
+    if queries == "atoms":
+        return Example(mu, target(mu, mu.points[atoms], t), share, atoms=atoms)
+    x = jax.random.uniform(point_key, (m, mu.d), mu.points.dtype, -1, 1)
+    return Example(mu, target(mu, x, t), share, x, t)
+
+
+class Problem:
+    """The source and the target of a config, shared by the runs that have the same ones."""
+
+    def __init__(self, config: Config) -> None:
+        self.source: Source = build("data", config.data, masked=config.masked)
+        self.target: InContextMap = build("target", config.target)
+        self.sampler = self.source.sampler()
+        self.d = self.source.dim
+        try:
+            self.d_out: int = jax.eval_shape(
+                lambda sample: self.target(sample(jax.random.key(0), 7)), self.sampler
+            ).shape[1]
+        except InputError:
+            raise
+        except ValueError as error:
+            raise InputError(f"{error} Change data.dim, the data or the target.") from error
+
+    @property
+    def code(self) -> dict[str, UserFunction]:
+        """The user's functions, by the group that names them."""
+        found = {"target": getattr(self.target, "code", None), "data": self.source.code}
+        return {group: code for group, code in found.items() if isinstance(code, UserFunction)}
+
+    def batches(self, config: Config, first: int | Array, count: int) -> Example:
+        """The batches of `count` steps from `first` on, each a function of the seed and its step."""
+        shape = count, config.train.batch_size, config.train.tokens
+        return self._batches(self.sampler, config.seed, first, shape, config.queries)
+
+    @partial(jax.jit, static_argnums=(0, 4, 5))
+    def _batches(
+        self, sample: Partial, seed: Array, first: Array, shape: tuple[int, ...], queries: Queries
+    ) -> Example:
+        count, batch_size, tokens = shape
+
+        def example(key: PRNGKeyArray) -> Example:
+            context_key, query_key = jax.random.split(key)
+            mu = sample(context_key, tokens)
+            return ask(self.target, mu, query_key, queries, mu.n)
+
+        def batch(step: Array) -> Example:
+            key = jax.random.fold_in(stream(seed, TRAIN), step)
+            return jax.vmap(example)(jax.random.split(key, batch_size))
+
+        return jax.lax.map(batch, first + jnp.arange(count))

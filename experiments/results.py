@@ -1,0 +1,94 @@
+"""Tables, made from the run folders alone."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from .errors import InputError, warn
+from .rundir import RunDir
+
+Settings = Mapping[str, Any]
+
+_NAMED = {"target.name": "target", "model.name": "model", "model.depth": "depth", "seed": "seed"}
+_MEASURED = ["n", "metric", "value", "contexts", "method"]
+
+
+def varying(settings: Iterable[Settings]) -> list[str]:
+    """The keys that take several values.
+
+    A key that only some runs have, such as a baseline's, counts only if it differs among them or
+    between runs whose model, target, data or optimizer has the same name.
+    """
+    settings = list(settings)
+    found = []
+    for key in sorted({key for one in settings for key in one}):
+        name = f"{key.partition('.')[0]}.name"
+        having = [one for one in settings if key in one]
+        names = {one.get(name) for one in having}
+        lacking = any(key not in one and one.get(name) in names for one in settings)
+        if lacking or len({as_text(one[key]) for one in having}) > 1:
+            found.append(key)
+    # A new name brings its own `_target_`, so a column for that would say nothing more.
+    pairs = {
+        key: {(one.get(key.replace("_target_", "name")), one.get(key)) for one in settings}
+        for key in found
+        if key.endswith("._target_")
+    }
+    return [k for k in found if k not in pairs or len(dict(pairs[k])) < len(pairs[k])]
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def table(evaluations: Sequence[tuple[str, Settings, list[dict[str, Any]]]]) -> pd.DataFrame:
+    """One row per run, size and metric, from each run's name, settings and measured rows."""
+    extra = [key for key in varying(settings for _, settings, _ in evaluations) if key not in _NAMED]
+    records = [
+        {"run": run}
+        | {column: settings.get(key) for key, column in _NAMED.items()}
+        | row
+        | {key: as_text(settings[key]) if key in settings else "" for key in extra}
+        for run, settings, rows in evaluations
+        for row in rows
+    ]
+    frame = pd.DataFrame(records, columns=["run", *_NAMED.values(), *_MEASURED, *extra])
+    return frame.astype({"depth": "Int64", "value": float})
+
+
+def every_finished_run(output_dir: Path) -> pd.DataFrame:
+    """The content of results.csv."""
+    evaluations = []
+    for path in sorted((output_dir / "runs").glob("*")):
+        run = RunDir(path)
+        try:
+            if (manifest := run.manifest()).get("status") == "finished":
+                evaluations += [
+                    (path.name, manifest["settings"] | found["settings"], found["rows"])
+                    for found in run.evaluations().values()
+                ]
+        except InputError as error:
+            warn(f"results.csv leaves a run out. {error}")
+    return table(evaluations)
+
+
+def over_seeds(results: pd.DataFrame) -> pd.DataFrame:
+    """The median and range of the rows that differ in nothing but the seed.
+
+    A value that one seed lacks is lacking for all: the others would flatter the result.
+    """
+    keys = [c for c in results if c not in ("run", "seed", "value", "method")]
+    groups = results.groupby(keys, dropna=False, sort=False)
+    summary = groups.agg(
+        median=("value", "median"),
+        min=("value", "min"),
+        max=("value", "max"),
+        seeds=("value", "size"),
+        valid=("value", "count"),
+        method=("method", "max"),
+    ).reset_index()
+    summary.loc[summary.pop("valid") < summary.seeds, ["median", "min", "max"]] = float("nan")
+    return summary

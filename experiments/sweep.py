@@ -1,0 +1,188 @@
+"""From a command line to the settings of every run in its sweep.
+
+Hydra composes the files and parses the overrides. The sweep is expanded here, and not by Hydra's
+multirun, so that every run is known and checked before the first one trains.
+"""
+
+import copy
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import hydra
+import yaml
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from .config import Config, canonical, validate
+from .errors import InputError, choices
+
+_PACKAGE = Path(__file__).parent
+CONF = _PACKAGE / "_conf" if (_PACKAGE / "_conf").is_dir() else _PACKAGE.with_name("conf")
+
+# Values of these keys are text as typed, whatever commas or brackets they hold.
+_TEXT = ("output_dir", "target.label", "data.delimiter", "data.decimal", "data.date_format")
+_COMPOSED = ("hydra.searchpath", "hydra.sweeper.params", "hydra.mode")
+
+
+def options(group: str, folders: Sequence[Path] = ()) -> list[str]:
+    """The names that `group=NAME` can take."""
+    return sorted(path.stem for top in (CONF, *folders) for path in (top / group).glob("*.yaml"))
+
+
+def expand(arguments: Sequence[str], folders: Sequence[Path] = ()) -> list[Config]:
+    """The runs that the overrides ask for, each model followed by its baselines.
+
+    `folders` hold the user's own config files, laid out like `conf/`.
+    """
+    _check_folders(folders)
+    try:
+        configs = [
+            config
+            for typed in _product([_parse(argument) for argument in arguments])
+            for config in _runs(typed, tuple(folders))
+        ]
+    except MissingMandatoryValue as error:
+        raise InputError(f"{error.full_key} has no value. Set {error.full_key}=VALUE.") from error
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+        raise InputError(f"Cannot read the settings. {' '.join(lines[:4])}") from error
+    return list({canonical(config): config for config in configs}.values())
+
+
+def _runs(typed: list[Override], folders: tuple[Path, ...]) -> Iterator[Config]:
+    base = _compose(typed, folders)
+    given = {override.key_or_group for override in typed}
+    swept = [_parse(f"{key}={value}") for key, value in (base.hydra.sweeper.params or {}).items()]
+    for chosen in _product([o for o in swept if o.key_or_group not in given]):
+        composed = _compose([*chosen, *typed], folders)
+        settings = _resolve(composed)
+        if "model.depth" not in given and "depth" not in _model(settings["model"], folders):
+            settings["model"].pop("depth", None)  # A sweep over depth passes a baseline by.
+        config = validate(settings)
+        yield config
+        for name in config.baselines:
+            if name != config.model["name"]:
+                baseline = _resolve(_compose([_parse(f"model={name}")], folders))["model"]
+                yield validate(settings | {"model": baseline})
+
+
+def _model(model: dict[str, Any], folders: tuple[Path, ...]) -> Any:
+    """The model's settings as its own file has them."""
+    if model.get("name") not in options("model", folders):
+        return model
+    return _compose([_parse(f"model={model['name']}")], folders).model
+
+
+def _resolve(composed: DictConfig) -> dict[str, Any]:
+    keys = [str(key) for key in composed if key != "hydra"]
+    settings = OmegaConf.masked_copy(composed, keys)
+    return OmegaConf.to_container(settings, resolve=True, throw_on_missing=True)  # type: ignore[return-value]
+
+
+def _compose(overrides: list[Override], folders: tuple[Path, ...]) -> DictConfig:
+    """The files that the overrides select, with the overrides' values set in them."""
+    selections, values = [], []
+    for override in overrides:
+        key = override.key_or_group
+        if known := options(key, folders):
+            name = override.value()
+            if isinstance(name, str):
+                selections.append(f"{'+' if key == 'exp' else ''}{key}={_quote(name)}")
+                continue
+            raise InputError(f"{key} takes the name of a file. {choices(str(name), known)}")
+        if key.startswith(_COMPOSED) or override.is_delete():
+            selections.append(str(override.input_line))
+        elif key.startswith("hydra"):
+            raise InputError(f"{key} has no effect here. To place the results, set output_dir.")
+        else:
+            values.append(override)
+    composed = copy.deepcopy(_compose_files(tuple(selections), folders))
+    for override in values:
+        # Any key may be added: `validate` refuses those that mean nothing.
+        OmegaConf.update(composed, override.key_or_group, override.value(), force_add=True)
+    return composed
+
+
+def _compose_files(selections: tuple[str, ...], folders: tuple[Path, ...]) -> DictConfig:
+    if folders or any(s.lstrip("+").startswith("hydra.searchpath") for s in selections):
+        return _read_files(selections, folders)  # The user's files may change between calls.
+    return _read_packaged_files(selections, folders)
+
+
+def _read_files(selections: tuple[str, ...], folders: tuple[Path, ...]) -> DictConfig:
+    search = ",".join(_quote(f"file://{folder.resolve()}") for folder in folders)
+    overrides = [*([f"hydra.searchpath=[{search}]"] if folders else []), *selections]
+    try:
+        with hydra.initialize_config_dir(str(CONF.resolve()), version_base="1.3"):
+            composed = hydra.compose("config", overrides, return_hydra_config=True)
+    except MissingConfigException as error:
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        if not group:
+            raise
+        raise InputError(
+            f"There is no {group} named {name}. {choices(name, options(group, folders))}"
+        ) from error
+    if "exp" in composed:
+        raise InputError(
+            f"exp/{composed.hydra.runtime.choices.exp}.yaml must start with the line "
+            "'# @package _global_'. Without it, its settings land under the key exp."
+        )
+    return composed
+
+
+_read_packaged_files = cache(_read_files)
+
+
+def _product(overrides: list[Override]) -> list[list[Override]]:
+    for override in overrides:
+        if override.is_sweep_override() and not list(override.sweep_iterator()):
+            raise InputError(f"{override.input_line} holds no value to run.")
+    fixed = {o.key_or_group: o for o in overrides}  # The last mention of a key counts.
+    swept = [o for o in fixed.values() if o.is_sweep_override()]
+    single = [o for o in fixed.values() if not o.is_sweep_override()]
+    parser = OverridesParser.create()
+    return [
+        [*single, *parser.parse_overrides(lines)]
+        for lines in BasicSweeper.split_arguments(swept, None)[0]
+    ]
+
+
+def _parse(argument: str) -> Override:
+    """One override. A value that Hydra's grammar refuses, such as a path, is taken as text."""
+    key, equals, text = argument.partition("=")
+    if not equals and not key.startswith("~"):
+        raise InputError(f"Cannot read {argument!r}. Write KEY=VALUE, with no space around the =.")
+    parser = OverridesParser.create()
+    if key.lstrip("+") not in _TEXT or text == "null" or text.startswith(("'", '"')):
+        try:
+            return parser.parse_overrides([argument])[0]
+        except HydraException:
+            if text.startswith("[") and text.endswith("]"):
+                items = ",".join(_quote(item.strip()) for item in text[1:-1].split(","))
+                return parser.parse_overrides([f"{key}=[{items}]"])[0]
+    if key.endswith(".label"):
+        text = text.replace("${", r"\${")
+    return parser.parse_overrides([f"{key}={_quote(text)}"])[0]
+
+
+def _quote(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _check_folders(folders: Sequence[Path]) -> None:
+    for folder in folders:
+        if not folder.is_dir():
+            raise InputError(f"--config-dir {folder} is not a folder.")
+        if folder.resolve() == CONF.resolve():
+            continue
+        for path in folder.glob("*/*.y*ml"):
+            if path.suffix == ".yml":
+                raise InputError(f"Hydra reads only .yaml files: rename {path}.")
+            if (CONF / path.relative_to(folder)).exists():
+                raise InputError(f"{path} has the name of a built-in file, which wins. Rename it.")

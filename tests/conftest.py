@@ -1,0 +1,41 @@
+import os
+
+# Before wandb is imported: no test may reach the network.
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+
+import jax
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--install", action="store_true", help="also test installing the package")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if "install" in item.keywords and not config.getoption("--install"):
+            item.add_marker(pytest.mark.skip(reason="needs the package index: pass --install"))
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compile_once(tmp_path_factory):
+    """Most of the suite's time is compilation, of the same few programs."""
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

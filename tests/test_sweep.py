@@ -1,0 +1,75 @@
+import pytest
+
+from experiments.errors import InputError
+from experiments.sweep import expand
+
+
+def runs(*arguments, folders=()):
+    configs = expand(["+exp=causal", *arguments], folders)
+    return sorted((c.model["name"], c.model.get("depth", 0), c.seed) for c in configs)
+
+
+def test_an_experiment_is_a_whole_sweep():
+    models = [("deepsets", 0), ("mlp", 0), *(("transformer", depth) for depth in (1, 2, 4, 8))]
+    assert runs() == [(*model, seed) for model in models for seed in range(3)]
+
+
+def test_an_override_narrows_or_widens_it():
+    assert runs("model.depth=4", "seed=0") == [("deepsets", 0, 0), ("mlp", 0, 0), ("transformer", 4, 0)]
+    assert len(runs("optimizer.learning_rate=1e-3,1e-2")) == 36
+    assert len(runs("model.mlp_dim=8,16", "seed=range(2)")) == 2 * (8 + 2)
+    assert runs("model=mlp", "baselines=[]", "seed=1") == [("mlp", 0, 1)]
+
+
+def test_values_get_their_types():
+    config = expand(["train.steps=1e3", "optimizer.clip=2", "target=ridge", "data=linear"])[0]
+    assert (config.train.steps, config.data["dim"], config.data["families"]) == (1000, 3, ["linear"])
+    assert isinstance(config.optimizer["clip"], float)
+
+
+@pytest.mark.parametrize("label", ["a_b & <c> $d$ 50%", "x, y", "${seed}", "1e3", "it's \\"])
+def test_text_stays_text(label):
+    path = "my données (2)/a.csv"
+    arguments = ["data=file", f"data.path={path}", "data.columns=[größe, x (m)]", "data.decimal=,"]
+    (config,) = expand([*arguments, f"target.label={label}"])
+    assert (config.target["label"], config.data["path"]) == (label, path)
+    assert (config.data["columns"], config.data["decimal"]) == (["größe", "x (m)"], ",")
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ("train.step=5", "no setting train.step. Did you mean train.steps"),
+        ("+train.typo=1", "no setting train.typo"),
+        ("model.dept=2", "Did you mean model.depth"),
+        ("modle.depth=2", "no setting modle. Did you mean model"),
+        ("target=standardise", "Did you mean standardize"),
+        ("+exp=casual", "Did you mean causal"),
+        ("baselines=[deepset]", "Did you mean deepsets"),
+        ("target=custom", "target.function has no value"),
+        ("train.steps=0", "greater than 0"),
+        ("train.steps=1.5", "integer"),
+        ("optimizer.learning_rate=nan", "finite"),
+        ("queries=tokens", "'atoms' or 'domain'"),
+        ("seed=range(0)", "no value"),
+        ("seed", "KEY=VALUE"),
+        ("hydra.run.dir=x", "output_dir"),
+    ],
+)
+def test_bad_settings_name_the_cause(argument, message):
+    with pytest.raises(InputError, match=message):
+        expand(["+exp=causal", argument])
+
+
+def test_a_users_overlay(tmp_path):
+    overlay = tmp_path / "exp" / "mine.yaml"
+    overlay.parent.mkdir()
+    body = "defaults: [causal, _self_]\nname: mine\nbaselines: []\nbudget: {depths: '3,5'}\n"
+    overlay.write_text("# @package _global_\n" + body)
+    assert runs("+exp=mine", "seed=0", folders=[tmp_path]) == [("transformer", d, 0) for d in (3, 5)]
+    overlay.write_text(body)
+    with pytest.raises(InputError, match="# @package _global_"):
+        expand(["+exp=mine"], [tmp_path])
+    overlay.rename(overlay.with_name("causal.yaml"))
+    with pytest.raises(InputError, match="name of a built-in"):
+        expand(["+exp=causal"], [tmp_path])
