@@ -4,7 +4,7 @@ budget:
   depths: 1,2,4,8
   seeds: 0,1,2
 train:
-  steps: 6000
+  steps: 5000
   batch_size: 32
 eval:
   sizes: [4, 8, 32, 128, 1024, 4096]

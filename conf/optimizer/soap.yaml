@@ -5,6 +5,6 @@ schedule: linear
 warmup: 0.05
 clip: 1.0
 weight_decay: 0.0
-b1: 0.95
+b1: 0.9
 b2: 0.99
 every: 10

@@ -1,4 +1,8 @@
-"""Samplers that cover P(Ω) broadly, from Diracs to spread-out clouds."""
+"""Samplers that cover P(Ω) broadly, from Diracs to spread-out clouds.
+
+A family turns uniform numbers into a cloud: `shape` chooses a measure, and each row of `noise`
+draws one point from it. A context then needs one call of the generator, which is slow to compile.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -14,33 +18,34 @@ from ..measure import Measure
 
 Sampler = Callable[[PRNGKeyArray, int], Measure]
 Cloud = Float[Array, "n d"]
+Shape = Float[Array, "3 2*d+1"]
+Noise = Float[Array, "n d+1"]
 
 
-def uniform(key: PRNGKeyArray, n: int, d: int) -> Cloud:
+def uniform(shape: Shape, noise: Noise) -> Cloud:
     """Uniform points in a random box, which is often the whole cube."""
-    box_key, point_key = jax.random.split(key)
-    low, high = jnp.clip(jax.random.uniform(box_key, (2, 1, d), minval=-3, maxval=3), -1, 1)
+    d = noise.shape[1] - 1
+    low, high = jnp.clip(6 * shape[:2, None, :d] - 3, -1, 1)
     high = jnp.where(low == high, -low, high)
-    return low + (high - low) * jax.random.uniform(point_key, (n, d))
+    return low + (high - low) * noise[:, :d]
 
 
-def mixture(key: PRNGKeyArray, n: int, d: int) -> Cloud:
+def mixture(shape: Shape, noise: Noise) -> Cloud:
     """tanh of a mixture of three Gaussians, with deviations from 0.05 to 1.5."""
-    centres, noise = _clusters(key, n, d, 0.05, 1.5)
-    return jnp.tanh(1.5 * centres + noise)
+    centres, offsets = _clusters(shape, noise, 0.05, 1.5)
+    return jnp.tanh(1.5 * centres + offsets)
 
 
-def atomic(key: PRNGKeyArray, n: int, d: int) -> Cloud:
+def atomic(shape: Shape, noise: Noise) -> Cloud:
     """Up to three tight clusters, with deviations from 0.001 to 0.1, often on the boundary."""
-    centres, noise = _clusters(key, n, d, 0.001, 0.1)
-    return jnp.clip(jnp.clip(1.3 * centres, -1, 1) + noise, -1, 1)
+    centres, offsets = _clusters(shape, noise, 0.001, 0.1)
+    return jnp.clip(jnp.clip(2 * centres, -1, 1) + offsets, -1, 1)
 
 
-def linear(key: PRNGKeyArray, n: int, d: int) -> Cloud:
+def linear(shape: Shape, noise: Noise) -> Cloud:
     """Regression data: the last coordinate is a random linear function of the others, noisy."""
-    point_key, slope_key = jax.random.split(key)
-    points = jax.random.uniform(point_key, (n, d), minval=-1, maxval=1)
-    slope = jax.random.normal(slope_key, (d - 1,)) / (2 * math.sqrt(max(d - 1, 1)))
+    points, d = 2 * noise[:, :-1] - 1, noise.shape[1] - 1
+    slope = _normal(shape[0, : d - 1]) / (2 * math.sqrt(max(d - 1, 1)))
     labels = einsum("nd,d->n", points[:, :-1], slope) + 0.1 * points[:, -1]
     return points.at[:, -1].set(jnp.clip(labels, -1, 1))
 
@@ -48,15 +53,18 @@ def linear(key: PRNGKeyArray, n: int, d: int) -> Cloud:
 FAMILIES = {"mixture": mixture, "uniform": uniform, "atomic": atomic, "linear": linear}
 
 
-def _clusters(key: PRNGKeyArray, n: int, d: int, low: float, high: float) -> tuple[Cloud, Cloud]:
+def _normal(u: Float[Array, "..."]) -> Float[Array, "..."]:
+    return math.sqrt(2) * jax.lax.erf_inv(jnp.maximum(2 * u - 1, 1e-7 - 1))
+
+
+def _clusters(shape: Shape, noise: Noise, low: float, high: float) -> tuple[Cloud, Cloud]:
     """Each point's centre, one of three in Ω, and its Gaussian offset from it."""
-    shape_key, label_key, noise_key = jax.random.split(key, 3)
-    u = jax.random.uniform(shape_key, (3, 2 * d + 1))
-    centres, scales = 2 * u[:, :d] - 1, low * (high / low) ** u[:, d:-1]
+    d = noise.shape[1] - 1
+    centres, scales = 2 * shape[:, :d] - 1, low * (high / low) ** shape[:, d:-1]
     # Cubes make the shares uneven, so that one cluster often stands alone or with outliers.
-    shares = jnp.cumsum(u[:, -1] ** 3)
-    labels = (shares[-1] * jax.random.uniform(label_key, (n, 1)) > shares[None, :-1]).sum(-1)
-    return centres[labels], scales[labels] * jax.random.normal(noise_key, (n, d))
+    shares = jnp.cumsum(shape[:, -1] ** 3)
+    labels = (shares[-1] * noise[:, d:] > shares[None, :-1]).sum(-1)
+    return centres[labels], scales[labels] * _normal(noise[:, :d])
 
 
 @dataclass(frozen=True)
@@ -89,23 +97,24 @@ class Generated:
         object.__setattr__(self, "families", tuple(self.families))
         if not self.families or not set(self.families) <= set(FAMILIES):
             raise ValueError(f"families must be among {list(FAMILIES)}, got {list(self.families)}.")
-        if not (self.unevenness >= 0 and self.drift >= 0 and 0 <= self.sigma < 1):
-            raise ValueError("unevenness and drift must be 0 or more, and sigma in [0, 1).")
+        if not (0 <= self.unevenness <= 8 and self.drift >= 0 and 0 <= self.sigma < 1):
+            raise ValueError("unevenness must lie in [0, 8], drift in [0, ∞) and sigma in [0, 1).")
 
     def __call__(self, key: PRNGKeyArray, n: int) -> Measure:
-        cloud_key, weight_key, shape_key = jax.random.split(key, 3)
-        spread, speed = jax.random.uniform(shape_key, (2,))
-        spread = self.unevenness * jnp.maximum(2 * spread - 1, 0)
-        weights = jax.nn.softmax(spread * jax.random.normal(weight_key, (n,)))
+        # For the cloud where the tokens start, and the one that they move towards.
+        u = jax.random.uniform(key, (2, 4 + n, 2 * self.dim + 1))
+        (family, spread, speed), shape, noise = u[:, 0, :3].T, u[:, 1:4], u[:, 4:]
+        start, end = jax.vmap(self._cloud)(family, shape, noise[..., : self.dim + 1])
+        deviation = self.unevenness * jnp.maximum(2 * spread[0] - 1, 0)
+        weights = jax.nn.softmax(deviation * _normal(noise[0, :, -1]))
         if not self.masked:
-            return Measure(self._cloud(cloud_key, n), weights)
+            return Measure(start, weights)
 
-        start, end = jax.vmap(self._cloud, (0, None))(jax.random.split(cloud_key), n)
         first = max(1, math.ceil(self.sigma * n))
         times = jnp.maximum(jnp.arange(n) - (first - 1), 0) / max(n - first, 1)
         # A quarter of the contexts stand still, and a quarter go as far as C allows.
         reach = self.drift / jnp.maximum(jnp.linalg.norm(end - start, axis=1), 1e-9)
-        progress = times * jnp.minimum(reach, 1) * jnp.clip(2 * speed - 0.5, 0, 1)
+        progress = times * jnp.minimum(reach, 1) * jnp.clip(2 * speed[0] - 0.5, 0, 1)
         points = jnp.clip(start + progress[:, None] * (end - start), -1, 1)
         if first < n:
             early, late = weights[:first].sum(), weights[first:].sum()
@@ -114,10 +123,9 @@ class Generated:
             weights *= jnp.where(times == 0, mass / early, rest / late)
         return Measure(points, weights, times)
 
-    def _cloud(self, key: PRNGKeyArray, n: int) -> Cloud:
-        choice_key, key = jax.random.split(key)
-        clouds = jnp.stack([FAMILIES[name](key, n, self.dim) for name in self.families])
-        return clouds[jax.random.randint(choice_key, (), 0, len(self.families))]
+    def _cloud(self, family: Float[Array, ""], shape: Shape, noise: Noise) -> Cloud:
+        clouds = jnp.stack([FAMILIES[name](shape, noise) for name in self.families])
+        return clouds[(family * len(self.families)).astype(int)]
 
 
 def truncate(key: PRNGKeyArray, mu: Measure, smallest: int) -> Measure:
@@ -126,5 +134,5 @@ def truncate(key: PRNGKeyArray, mu: Measure, smallest: int) -> Measure:
     The others become padding, so that contexts of all sizes share one batch.
     """
     smallest = min(smallest, mu.n)
-    k = jax.random.randint(key, (), smallest, 2 * mu.n - smallest + 1)
-    return mu.replace(weights=jnp.where(jnp.arange(mu.n) < k, mu.weights, 0)).normalized()
+    k = jax.random.uniform(key, minval=smallest, maxval=2 * mu.n - smallest + 1)
+    return mu.replace(weights=jnp.where(jnp.arange(mu.n) + 1 <= k, mu.weights, 0)).normalized()
