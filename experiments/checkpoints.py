@@ -27,9 +27,8 @@ class Checkpoints:
     def model(self, shapes: nnx.State) -> nnx.State:
         """The saved parameters, in the structure of `shapes`."""
         saved = self._restore("model")
-        return nnx.from_flat_state(
-            [(path, p.replace(jnp.asarray(saved[_name(path)]))) for path, p in shapes.flat_state()]
-        )
+        flat = nnx.to_flat_state(shapes)
+        return nnx.from_flat_state([(k, p.replace(jnp.asarray(saved[_name(k)]))) for k, p in flat])
 
     def save_progress(self, state: Any, curve: np.ndarray) -> None:
         leaves = {str(i): leaf for i, leaf in enumerate(jax.tree.leaves(state))}

@@ -62,9 +62,7 @@ def check_memory(config: Config, problem: Problem, learner: Learner) -> None:
         example = ask(problem.target, mu, jax.random.key(0), config.eval.queries, m)
         return example.answer(learner.model(params)) - example.y
 
-    mu = jax.tree.map(
-        lambda leaf: jax.ShapeDtypeStruct((n, *leaf.shape[2:]), leaf.dtype), batch.mu
-    )
+    mu = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((n, *leaf.shape[2:]), leaf.dtype), batch.mu)
     needed = count * memory.peak_bytes(answer, learner.shapes, mu)
     memory.require(needed, f"Evaluating {n:,} tokens", "eval.sizes or eval.max_own_size")
     stored = sum(n * context_count(config.eval, n) for n in sizes(config, problem))
@@ -76,10 +74,15 @@ def check_examples(config: Config, problem: Problem) -> None:
     batches = problem.batches(config, 0, steps_per_scan(config))
     require_valid(batches, "training context")
     if not np.any(batches.y):
-        raise InputError("The target is 0 on every training context, so no error is relative to it.")
+        raise InputError(
+            "The target is 0 on every training context, so no error is relative to it."
+        )
 
     contexts: Any = jax.tree.map(lambda leaf: np.asarray(leaf[0]), batches.mu)
-    if "data" in problem.code and (reach := np.abs(contexts.points[contexts.weights > 0]).max()) > 1:
+    if (
+        "data" in problem.code
+        and (reach := np.abs(contexts.points[contexts.weights > 0]).max()) > 1
+    ):
         warn(
             f"{problem.code['data'].name} gives coordinates up to {reach:.3g}, outside Ω = "
             "[-1, 1]^d. They are used as they are, but queries=domain covers only Ω."

@@ -74,7 +74,9 @@ class Dataset:
             digest.update(np.asarray(leaf).tobytes())
         self.contents = digest.hexdigest()[:16]
 
-        kind = f"{len(contexts)} contexts" if self._whole else "a series" if masked else "a population"
+        kind = (
+            f"{len(contexts)} contexts" if self._whole else "a series" if masked else "a population"
+        )
         held = len(self._sizes) if self._whole else f"{self._sizes[0]} tokens"
         self.notes.append(
             f"{len(present)} tokens in {kind}, {held} held out; "
@@ -152,7 +154,9 @@ def _contexts(tokens: Tokens, weights: Float[np.ndarray, " rows"]) -> list[np.nd
 
 def _split(items: np.ndarray, holdout: float, unit: str) -> tuple[np.ndarray, np.ndarray]:
     if len(items) < 2:
-        remedy = " To draw contexts from this one, delete the context column." * (unit == "contexts")
+        remedy = " To draw contexts from this one, delete the context column." * (
+            unit == "contexts"
+        )
         raise InputError(f"The data needs 2 {unit} or more: to train on, and to hold out.{remedy}")
     held = min(max(round(holdout * len(items)), 1), len(items) - 1)
     return items[:-held], items[-held:]

@@ -61,7 +61,9 @@ def contexts_at_once(n: int) -> int:
 def exams(config: Config, problem: Problem) -> Iterator[Exam]:
     settings = config.eval
     for n in sizes(config, problem):
-        context_key, query_key = jax.random.split(jax.random.fold_in(stream(settings.seed, EVAL), n))
+        context_key, query_key = jax.random.split(
+            jax.random.fold_in(stream(settings.seed, EVAL), n)
+        )
         mu = problem.source.held_out(context_key, n, context_count(settings, n))
         keys = jax.random.key_data(jax.random.split(query_key, settings.contexts))
         batch = mu, np.asarray(keys)[: len(mu.points)]

@@ -38,7 +38,9 @@ class Run:
 
         sizes = {name: self.manifest[name] for name in ("d", "d_out")}
         graph, shapes = nnx.split(
-            nnx.eval_shape(lambda: build("model", self._settings["model"], **sizes, rngs=nnx.Rngs(0)))
+            nnx.eval_shape(
+                lambda: build("model", self._settings["model"], **sizes, rngs=nnx.Rngs(0))
+            )
         )
         self.model: Any = nnx.merge(graph, run.checkpoints.model(shapes))
 

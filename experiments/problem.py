@@ -94,7 +94,7 @@ class Problem:
         return {group: code for group, code in found.items() if isinstance(code, UserFunction)}
 
     def batches(self, config: Config, first: int | Array, count: int) -> Example:
-        """The batches of `count` steps from `first` on, each a function of the seed and its step."""
+        """The batches of `count` steps from `first` on, each a function of the seed and step."""
         shape = count, config.train.batch_size, config.train.tokens
         return self._batches(self.sampler, config.seed, first, shape, config.queries)
 

@@ -69,9 +69,9 @@ def _groups(jobs: Sequence[Job], model: bool) -> Iterator[tuple[str, list[Job]]]
             name = f"{key.partition('.')[0]}.name"
             # A setting that merely comes with the name is told by the name.
             peers = [other for other, _ in groups.values() if other.get(name) == settings.get(name)]
-            if key in settings and key not in _DERIVED:
-                if key == name or key in results.varying(peers):
-                    parts.append(f"{key.removesuffix('.name')}={results.as_text(settings[key])}")
+            telling = key == name or key in results.varying(peers)
+            if telling and key in settings and key not in _DERIVED:
+                parts.append(f"{key.removesuffix('.name')}={results.as_text(settings[key])}")
         yield ", ".join(parts), members
 
 
@@ -83,7 +83,9 @@ def _comparisons(jobs: Sequence[Job]) -> Iterator[Comparison]:
         baselines = [
             (", ".join(filter(None, [name, label])), group)
             for name in dict.fromkeys(job.config.model["name"] for job in shallow)
-            for label, group in _groups([j for j in shallow if j.config.model["name"] == name], True)
+            for label, group in _groups(
+                [j for j in shallow if j.config.model["name"] == name], True
+            )
         ]
         for model, group in list(_groups(deep, model=True)) or [("", [])]:
             series = [(group[0].config.model["name"], group)] if group else []

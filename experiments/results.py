@@ -46,7 +46,9 @@ def as_text(value: Any) -> str:
 
 def table(evaluations: Sequence[tuple[str, Settings, list[dict[str, Any]]]]) -> pd.DataFrame:
     """One row per run, size and metric, from each run's name, settings and measured rows."""
-    extra = [key for key in varying(settings for _, settings, _ in evaluations) if key not in _NAMED]
+    extra = [
+        key for key in varying(settings for _, settings, _ in evaluations) if key not in _NAMED
+    ]
     records = [
         {"run": run}
         | {column: settings.get(key) for key, column in _NAMED.items()}

@@ -77,7 +77,9 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="uat-jax",
         description=__doc__,
-        epilog="\n".join(["example:\n  uat-jax +exp=causal model.depth=2,4 seed=0\n\ngroups:", *groups]),
+        epilog="\n".join(
+            ["example:\n  uat-jax +exp=causal model.depth=2,4 seed=0\n\ngroups:", *groups]
+        ),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("overrides", nargs="*", help="KEY=VALUE, or KEY=A,B to sweep")

@@ -112,7 +112,9 @@ def test_a_custom_sampler(write, tmp_path):
     results = run(tmp_path / "out", "+exp=causal", "queries=domain", *data)
     path = tmp_path / "out" / "runs" / results.run[0]
     assert experiments.load(path).config.data.dim == 3
-    assert (path / "source" / "data" / "mine.py").read_bytes() == (tmp_path / "mine.py").read_bytes()
+    assert (path / "source" / "data" / "mine.py").read_bytes() == (
+        tmp_path / "mine.py"
+    ).read_bytes()
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,9 @@ def with_dates(pattern):
 
 
 def assert_clean(tokens):
-    np.testing.assert_array_equal(tokens.points, [[0.5, 1234.5], [0.75, 3], [-0.25, 2.125], [0.1, 4]])
+    np.testing.assert_array_equal(
+        tokens.points, [[0.5, 1234.5], [0.75, 3], [-0.25, 2.125], [0.1, 4]]
+    )
     np.testing.assert_array_equal(tokens.weights, [1, 1.5, 2, 0])
     np.testing.assert_array_equal(tokens.times, 86400 * np.array([0, 32, 13, 49]))
     np.testing.assert_array_equal(tokens.contexts, [0, 1, 0, 1])

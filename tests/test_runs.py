@@ -98,7 +98,10 @@ def test_a_batch_depends_on_the_seed_and_the_step_alone():
     first, second = plan.plan(sweep.expand([*TINY, "seed=0,1"]))
     long = first.problem.batches(first.config, 0, 5).mu.points
     np.testing.assert_array_equal(first.problem.batches(first.config, 3, 2).mu.points, long[3:])
-    others = [second.problem.batches(second.config, 0, 5).mu.points, first.exams[0].judged.mu.points]
+    others = [
+        second.problem.batches(second.config, 0, 5).mu.points,
+        first.exams[0].judged.mu.points,
+    ]
     for other in (*others, long[1:]):
         inside = np.asarray(other)[(np.abs(other) < 1) & (other != 0)]
         assert not np.isin(inside, long[0]).any()

@@ -15,7 +15,11 @@ def test_an_experiment_is_a_whole_sweep():
 
 
 def test_an_override_narrows_or_widens_it():
-    assert runs("model.depth=4", "seed=0") == [("deepsets", 0, 0), ("mlp", 0, 0), ("transformer", 4, 0)]
+    assert runs("model.depth=4", "seed=0") == [
+        ("deepsets", 0, 0),
+        ("mlp", 0, 0),
+        ("transformer", 4, 0),
+    ]
     assert len(runs("optimizer.learning_rate=1e-3,1e-2")) == 36
     assert len(runs("model.mlp_dim=8,16", "seed=range(2)")) == 2 * (8 + 2)
     assert runs("model=mlp", "baselines=[]", "seed=1") == [("mlp", 0, 1)]
@@ -23,7 +27,11 @@ def test_an_override_narrows_or_widens_it():
 
 def test_values_get_their_types():
     config = expand(["train.steps=1e3", "optimizer.clip=2", "target=ridge", "data=linear"])[0]
-    assert (config.train.steps, config.data["dim"], config.data["families"]) == (1000, 3, ["linear"])
+    assert (config.train.steps, config.data["dim"], config.data["families"]) == (
+        1000,
+        3,
+        ["linear"],
+    )
     assert isinstance(config.optimizer["clip"], float)
 
 
@@ -66,7 +74,9 @@ def test_a_users_overlay(tmp_path):
     overlay.parent.mkdir()
     body = "defaults: [causal, _self_]\nname: mine\nbaselines: []\nbudget: {depths: '3,5'}\n"
     overlay.write_text("# @package _global_\n" + body)
-    assert runs("+exp=mine", "seed=0", folders=[tmp_path]) == [("transformer", d, 0) for d in (3, 5)]
+    assert runs("+exp=mine", "seed=0", folders=[tmp_path]) == [
+        ("transformer", d, 0) for d in (3, 5)
+    ]
     overlay.write_text(body)
     with pytest.raises(InputError, match="# @package _global_"):
         expand(["+exp=mine"], [tmp_path])

@@ -14,7 +14,10 @@ def records(path):
         if (left := -position % 32768) and left < 7:
             position += left
             continue
-        length, kind = int.from_bytes(data[position + 4 : position + 6], "little"), data[position + 6]
+        length, kind = (
+            int.from_bytes(data[position + 4 : position + 6], "little"),
+            data[position + 6],
+        )
         pending += data[position + 7 : position + 7 + length]
         position += 7 + length
         if kind in (1, 4):

@@ -18,8 +18,10 @@ def linear_program(x, a, y, b, p):
         [np.kron(np.eye(len(a)), np.ones(len(b))), np.kron(np.ones(len(a)), np.eye(len(b)))]
     )
     masses = np.r_[a / a.sum(), b / b.sum()]
-    found = linprog(((distances / distances.max()) ** p).ravel(), A_eq=marginals, b_eq=masses)
-    return distances.max() * found.fun ** (1 / p)
+    # The solver's tolerance is absolute, so it gets costs that span [0, 1].
+    cost = (distances**p).ravel()
+    plan = linprog((cost - cost.min()) / np.ptp(cost), A_eq=marginals, b_eq=masses).x
+    return (plan @ cost) ** (1 / p)
 
 
 def clouds(seed, d, offset=0.0, scale=1.0, apart=0.0, dtype=np.float64):
@@ -78,7 +80,8 @@ def test_a_cloud_is_at_0_from_itself(method, n):
     mu = Measure(*context(0, n))
     found = wasserstein(mu, mu, method=method)
     assert found.converged
-    assert 0 <= found.value < 1e-6
+    assert found.value >= 0
+    assert found.value**2 < np.finfo(np.float32).eps / 10  # The solvers round the square.
 
 
 @pytest.mark.parametrize("method", ["exact", "sinkhorn"])

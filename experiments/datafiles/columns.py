@@ -37,7 +37,9 @@ def to_tokens(table: Table, options: TableOptions, timed: bool) -> Tokens:
         rest = [c for c in columns if not any(c is taken for taken in roles.values())]
         coordinates = [c for c in rest if _is_coordinate(c, roles, options, notes)]
     else:
-        coordinates = [c for name in options.columns if (c := _find(columns, name, "columns", True))]
+        coordinates = [
+            c for name in options.columns if (c := _find(columns, name, "columns", True))
+        ]
     if not coordinates:
         raise InputError(
             f"none of the columns ({', '.join(table.names)}) holds coordinates. Add a column of "

@@ -99,7 +99,9 @@ def _split(text: str, delimiter: str) -> list[_Row]:
     if delimiter == " ":
         text = re.sub(r"(?m)^[ \t]+|[ \t]+$", "", text).replace("\t", " ")
     # A stray quote in a comment must not swallow the rows below it.
-    text = re.sub(r"(?m)^#.*", lambda m: m[0].replace('"', "") if m[0].count('"') % 2 else m[0], text)
+    text = re.sub(
+        r"(?m)^#.*", lambda m: m[0].replace('"', "") if m[0].count('"') % 2 else m[0], text
+    )
     separator = "\x1f" if delimiter == "\0" else delimiter
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     rows, line = [], 1
@@ -133,8 +135,10 @@ def _fits(rows: list[_Row], delimiter: str, options: TableOptions) -> bool:
         return False
     body = _data_like(rows[index + 1 :]) or rows[index + 1 :]
     several = sum(len(row.cells) > 1 for row in body) > len(body) / 2
-    return several and (index < 0 or len(rows[index].cells) > 1) and (
-        delimiter != " " or _width(body) > 1
+    return (
+        several
+        and (index < 0 or len(rows[index].cells) > 1)
+        and (delimiter != " " or _width(body) > 1)
     )
 
 

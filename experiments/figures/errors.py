@@ -78,10 +78,13 @@ def _suffix(variant: str) -> str:
     return f"-{slug}" if slug else ""
 
 
+def _span(counts: pd.Series) -> str:
+    return " to ".join(dict.fromkeys([str(counts.min()), str(counts.max())]))
+
+
 def _figures(comparison: Comparison) -> Iterator[tuple[str, Figure, str]]:
-    low, high = comparison.errors.seeds.min(), comparison.errors.seeds.max()
-    seeds = f"{low} to {high}" if low < high else str(low)
-    spread = "One seed." if high == 1 else f"Median and range of {seeds} seeds."
+    seeds = _span(comparison.errors.seeds)
+    spread = "One seed." if seeds == "1" else f"Median and range of {seeds} seeds."
     subject = ", ".join(filter(None, [comparison.title, comparison.variant]))
     n = comparison.typical_size
 
@@ -101,11 +104,12 @@ def _figures(comparison: Comparison) -> Iterator[tuple[str, Figure, str]]:
             axes.set(xlabel=f"depth $L$, at $n = {n}$")
         _finish(figure, by_size, subject, spread)
         methods = "; ".join(dict.fromkeys(rows.method))
-        yield metric, figure, (
+        caption = (
             f"{metric} on {subject}, against the context size and, at n = {n}, against depth. The "
             f"vertical line is the training size. {spread} Each point is over "
-            f"{rows.contexts.min()} to {rows.contexts.max()} unseen contexts ({methods})."
+            f"{_span(rows.contexts)} unseen contexts ({methods})."
         )
+        yield metric, figure, caption
 
     figure = Figure((TWO_COLUMNS, 3.0), layout="constrained")
     axes = figure.subplots()
@@ -118,14 +122,14 @@ def _figures(comparison: Comparison) -> Iterator[tuple[str, Figure, str]]:
 def _series(rows: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, dict[str, Any]]]:
     """Each line's rows and style. Depths differ in lightness and marker, baselines in dashes."""
     deep, shallow = rows[rows.depth.notna()], rows[rows.depth.isna()]
-    shades = np.linspace(0.8, 0.05, deep.depth.nunique() + (deep.depth.nunique() == 1))[::-1][
-        : deep.depth.nunique()
-    ][::-1]
+    shades = np.linspace(0.05, 0.8, deep.depth.nunique())[::-1]
     for (depth, one), shade, marker in zip(deep.groupby("depth"), shades, cycle("os^Dv<>")):
         colour = mpl.colormaps["viridis"](shade)
         yield one, {"label": f"depth {depth}", "color": colour, "marker": marker}
     looks = cycle(zip(("0.4", "#d55e00", "#cc79a7"), ("--", "-.", ":"), strict=True))
-    for (name, one), (colour, dashes) in zip(shallow.groupby("model", sort=False), looks):
+    for (name, one), (colour, dashes) in zip(
+        shallow.groupby("model", sort=False), looks, strict=False
+    ):
         label = literal(_BASELINES.get(str(name), str(name)))
         yield one, {"label": label, "color": colour, "linestyle": dashes}
 

@@ -22,6 +22,7 @@ STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
+    "axes.axisbelow": True,
     "axes.linewidth": 0.6,
     "grid.color": "0.9",
     "grid.linewidth": 0.5,

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import jax
 from flax import nnx
 from jax import Array
 from jaxtyping import Float
@@ -31,10 +32,12 @@ class RandomTransformer(Target):
 
     def network(self, d: int) -> MeasureTransformer:
         """The frozen network for tokens of dimension d."""
-        model = MeasureTransformer(d, d, self.depth, rngs=nnx.Rngs(self.seed))
-        for block in model.blocks:
-            for matrix in (block.attention.query, block.attention.out):
-                matrix[...] = self.gain * matrix[...]
+        # Drawn now, even under jit, where compiling the generator would take seconds.
+        with jax.ensure_compile_time_eval():
+            model = MeasureTransformer(d, d, self.depth, rngs=nnx.Rngs(self.seed))
+            for block in model.blocks:
+                for matrix in (block.attention.query, block.attention.out):
+                    matrix[...] = self.gain * matrix[...]
         return model
 
     def unmasked(self, mu: Measure, x: Float[Array, "m d"]) -> Outputs:
