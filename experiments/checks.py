@@ -47,7 +47,7 @@ def check_memory(config: Config, problem: Problem, learner: Learner) -> None:
     memory.require(state, "The model with its optimizer", f"{sizes_of_model}, or data.dim")
 
     def batches() -> Example:
-        return problem.batches(config, 0, steps_per_scan(config))
+        return problem.traceable_batches(config, steps_per_scan(config))
 
     keys = f"train.tokens, train.batch_size, data.dim, or {sizes_of_model}"
     memory.require(memory.peak_bytes(batches), "Training", keys)
@@ -65,7 +65,7 @@ def check_memory(config: Config, problem: Problem, learner: Learner) -> None:
     mu = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((n, *leaf.shape[2:]), leaf.dtype), batch.mu)
     needed = count * memory.peak_bytes(answer, learner.shapes, mu)
     memory.require(needed, f"Evaluating {n:,} tokens", "eval.sizes or eval.max_own_size")
-    stored = sum(n * context_count(config.eval, n) for n in sizes(config, problem))
+    stored = sum(n * context_count(config, problem.target, n) for n in sizes(config, problem))
     memory.require(16 * stored * (problem.d + problem.d_out), "Evaluation", "eval.tokens")
 
 

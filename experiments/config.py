@@ -74,10 +74,13 @@ class Eval(_Section):
 
 
 class Budget(_Section):
-    """The values that an experiment sweeps, in Hydra's syntax."""
+    """The sizes that experiments refer to. Those that they sweep are in Hydra's syntax."""
 
     depths: str
     seeds: str
+    long_depths: str
+    long_sizes: tuple[PositiveInt, ...]
+    long_contexts: PositiveInt
 
 
 class Logger(_Section):

@@ -14,6 +14,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from uat_jax import Measure
 from uat_jax.contexts import Generated, Sampler, truncate
 
+from .compilation import jit
 from .datafiles import TableOptions, Tokens, read_contexts
 from .dataset import Dataset
 from .errors import InputError
@@ -86,7 +87,7 @@ class Sampled:
         def draw(key: PRNGKeyArray) -> Measure:
             return jax.vmap(lambda key: self._sample(key, n))(jax.random.split(key, count))
 
-        return jax.jit(draw)(key)
+        return jit(draw)(key)
 
 
 def generated(

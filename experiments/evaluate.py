@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float, PRNGKeyArray
+from jaxtyping import Float
 
 from uat_jax import InContextMap, Measure, wasserstein
 
-from .config import Config, Eval, Queries
+from .config import Config, Eval
 from .errors import InputError, RunError
-from .problem import EVAL, Example, Problem, ask, stream
+from .problem import EVAL, Example, Problem, stream
 
 Answers = Float[np.ndarray, "contexts m d_out"]
 
 # The tokens that one call on the device evaluates, unless a single context has more.
-_TOKENS_AT_ONCE = 2048
+_TOKENS_AT_ONCE = 4096
 
 
 class Exam(NamedTuple):
@@ -45,8 +45,13 @@ def sizes(config: Config, problem: Problem) -> list[int]:
     return problem.source.sizes(asked, config.eval.max_own_size)
 
 
-def context_count(settings: Eval, n: int) -> int:
-    return max(1, min(settings.contexts, settings.tokens // n))
+def context_count(config: Config, target: InContextMap, n: int) -> int:
+    """As many contexts as the budget of tokens allows."""
+    cost = n
+    if config.masked and not getattr(target, "linear_time", False):
+        # The target reads μ_t anew for each query, which is cheaper than a model's pass.
+        cost *= -(-query_count(config.eval, target, n) // 16)
+    return max(1, min(config.eval.contexts, config.eval.tokens // cost))
 
 
 def query_count(settings: Eval, target: InContextMap, n: int) -> int:
@@ -60,20 +65,19 @@ def contexts_at_once(n: int) -> int:
 
 def exams(config: Config, problem: Problem) -> Iterator[Exam]:
     settings = config.eval
+    # The same keys at every size: a curve then shows the size, and not the luck of the draw.
+    context_key, query_key = jax.random.split(stream(settings.seed, EVAL))
     for n in sizes(config, problem):
-        context_key, query_key = jax.random.split(
-            jax.random.fold_in(stream(settings.seed, EVAL), n)
-        )
-        mu = problem.source.held_out(context_key, n, context_count(settings, n))
+        mu = problem.source.held_out(context_key, n, context_count(config, problem.target, n))
         keys = jax.random.key_data(jax.random.split(query_key, settings.contexts))
         batch = mu, np.asarray(keys)[: len(mu.points)]
         m = query_count(settings, problem.target, n)
         m = mu.n if m == n else m  # The contexts may be padded beyond n.
-        atoms = _in_pieces(partial(_ask, problem, "atoms", m), batch, mu.n)
+        atoms = _in_pieces(partial(problem.ask_each, "atoms", m), batch, mu.n)
         if settings.queries == "atoms":
             judged, method = atoms, "all atoms" if m >= n else f"{m} sampled atoms"
         else:
-            judged = _in_pieces(partial(_ask, problem, "domain", m), batch, mu.n)
+            judged = _in_pieces(partial(problem.ask_each, "domain", m), batch, mu.n)
             method = f"{m} uniform queries"
         for examples in (atoms, judged):
             require_valid(examples, f"evaluation context of {n} tokens")
@@ -137,14 +141,6 @@ def _w2_output(n: int, images: Answers, examples: Example, settings: Eval) -> Ro
     if not all(distance.converged for distance in distances):
         return Row(n, "w2_output", np.nan, len(distances), f"{method}, not converged")
     return Row(n, "w2_output", np.mean([float(d.value) for d in distances]), len(distances), method)
-
-
-@partial(jax.jit, static_argnums=(0, 1, 2))
-def _ask(problem: Problem, queries: Queries, m: int, batch: tuple[Measure, jax.Array]) -> Example:
-    def example(mu: Measure, key: PRNGKeyArray) -> Example:
-        return ask(problem.target, mu, jax.random.wrap_key_data(key), queries, m)
-
-    return jax.vmap(example)(*batch)
 
 
 def _in_pieces(function: Callable[[Any], Any], batch: Any, n: int) -> Any:

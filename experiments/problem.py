@@ -13,6 +13,7 @@ from jaxtyping import Float, Int, PRNGKeyArray, Real
 
 from uat_jax import InContextMap, Measure
 
+from .compilation import jit
 from .config import Config, Queries, build
 from .data import Source
 from .errors import InputError
@@ -78,6 +79,8 @@ class Problem:
         self.target: InContextMap = build("target", config.target)
         self.sampler = self.source.sampler()
         self.d = self.source.dim
+        self._draw = jit(partial(_draw, self.target), static_argnums=(3, 4, 5, 6))
+        self.ask_each = jit(partial(_ask_each, self.target), static_argnums=(0, 1))
         try:
             self.d_out: int = jax.eval_shape(
                 lambda sample: self.target(sample(jax.random.key(0), 7)), self.sampler
@@ -95,22 +98,41 @@ class Problem:
 
     def batches(self, config: Config, first: int | Array, count: int) -> Example:
         """The batches of `count` steps from `first` on, each a function of the seed and step."""
-        shape = count, config.train.batch_size, config.train.tokens
-        return self._batches(self.sampler, config.seed, first, shape, config.queries)
+        return self._draw(self.sampler, config.seed, first, *_static(config, count))
 
-    @partial(jax.jit, static_argnums=(0, 4, 5))
-    def _batches(
-        self, sample: Partial, seed: Array, first: Array, shape: tuple[int, ...], queries: Queries
-    ) -> Example:
-        count, batch_size, tokens = shape
+    def traceable_batches(self, config: Config, count: int) -> Example:
+        """`batches` from step 0, for use inside another JAX transformation."""
+        return _draw(self.target, self.sampler, config.seed, 0, *_static(config, count))
 
-        def example(key: PRNGKeyArray) -> Example:
-            context_key, query_key = jax.random.split(key)
-            mu = sample(context_key, tokens)
-            return ask(self.target, mu, query_key, queries, mu.n)
 
-        def batch(step: Array) -> Example:
-            key = jax.random.fold_in(stream(seed, TRAIN), step)
-            return jax.vmap(example)(jax.random.split(key, batch_size))
+def _static(config: Config, count: int) -> tuple[int, int, int, Queries]:
+    return count, config.train.batch_size, config.train.tokens, config.queries
 
-        return jax.lax.map(batch, first + jnp.arange(count))
+
+def _draw(
+    target: InContextMap,
+    sample: Partial,
+    seed: int,
+    first: int,
+    count: int,
+    batch_size: int,
+    tokens: int,
+    queries: Queries,
+) -> Example:
+    def example(keys: PRNGKeyArray) -> Example:
+        mu = sample(keys[0], tokens)
+        return ask(target, mu, keys[1], queries, mu.n)
+
+    def batch(step: Array) -> Example:
+        key = jax.random.fold_in(stream(seed, TRAIN), step)
+        return jax.vmap(example)(jax.random.split(key, (batch_size, 2)))
+
+    return jax.lax.map(batch, first + jnp.arange(count))
+
+
+def _ask_each(
+    target: InContextMap, queries: Queries, m: int, batch: tuple[Measure, Array]
+) -> Example:
+    """`ask` over a batch of contexts and the data of their keys."""
+    keys = jax.random.wrap_key_data(batch[1])
+    return jax.vmap(lambda mu, key: ask(target, mu, key, queries, m))(batch[0], keys)

@@ -40,10 +40,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(configs: Sequence[Config]) -> int:
+    from .compilation import keep_cache
     from .execute import execute
     from .plan import plan, preflight
     from .report import report
 
+    keep_cache()
     jobs = plan(configs)
     for note in dict.fromkeys(note for job in jobs for note in job.problem.source.notes):
         print(f"data: {note}")

@@ -16,8 +16,10 @@ from uat_jax import InContextMap
 from uat_jax.arrays import default_float
 
 from .checkpoints import Checkpoints
+from .compilation import jit
 from .config import Config, build
 from .errors import RunError
+from .packing import Packing, Stacks
 from .problem import INIT, Example, Problem, stream
 
 # Per step: the batch's RMSE before the update, and the RMS of its targets.
@@ -28,7 +30,7 @@ _DIVERGED = 10
 
 
 class State(NamedTuple):
-    params: Any
+    stacks: Stacks
     optimizer: optax.OptState
 
 
@@ -48,14 +50,17 @@ class Learner:
             rngs = nnx.Rngs(stream(seed, INIT))
             return build("model", config.model, d=problem.d, d_out=problem.d_out, rngs=rngs)
 
-        def init(seed: int) -> State:
-            params = nnx.state(model(seed))
-            return State(params, jax.jit(optimizer.init)(params))
+        @jit
+        def start(params: Any) -> State:
+            stacks = packing.pack(params)
+            return State(stacks, optimizer.init(stacks))
 
         def step(state: State, batch: Example) -> tuple[State, Float[Array, "2"]]:
-            error, gradient = jax.value_and_grad(self.loss)(state.params, batch)
-            updates, optimizer_state = optimizer.update(gradient, state.optimizer, state.params)
-            state = State(optax.apply_updates(state.params, updates), optimizer_state)
+            error, gradient = jax.value_and_grad(
+                lambda stacks: self.loss(packing.unpack(stacks), batch)
+            )(state.stacks)
+            updates, optimizer_state = optimizer.update(gradient, state.optimizer, state.stacks)
+            state = State(optax.apply_updates(state.stacks, updates), optimizer_state)
             return state, jnp.stack([error, _rms(batch.y, batch)]).astype(default_float())
 
         def skip(state: State, _: Example) -> tuple[State, Float[Array, "2"]]:
@@ -70,9 +75,11 @@ class Learner:
             )
 
         self.graph, self.shapes = nnx.split(nnx.eval_shape(lambda: model(0)))
-        self.init = init
-        self.advance = jax.jit(advance)
-        self.predict = jax.jit(self._predict)
+        packing = Packing(self.shapes)
+        self.init = lambda seed: start(nnx.state(model(seed)))
+        self.params = jit(lambda state: packing.unpack(state.stacks))
+        self.advance = jit(advance)
+        self.predict = jit(self._predict)
 
     def model(self, params: Any) -> InContextMap:
         return nnx.merge(self.graph, params)  # type: ignore[return-value]
@@ -126,7 +133,7 @@ def train(
             f"diverged: the error grew from {curve[0, 0]:.3g} to {last[0, 0]:.3g}. "
             "Lower optimizer.learning_rate."
         )
-    return state.params, curve
+    return learner.params(state), curve
 
 
 def _require_finite(curve: Curve, first: int) -> None:

@@ -2,6 +2,8 @@ import os
 
 # Before wandb is imported: no test may reach the network.
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+# Compiling takes most of the suite's time. The runner uses this level too.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 
 import jax
 import pytest

@@ -1,4 +1,4 @@
-"""The formulas in plain float64 NumPy, one query at a time."""
+"""The formulas in plain float64 NumPy."""
 
 import numpy as np
 
@@ -16,6 +16,20 @@ def attend(q, k, v, weights=None, query_times=None, key_times=None):
             kernel = weights[seen] * np.exp(scores - scores.max())
             out[i, h] = kernel @ v[seen, h] / kernel.sum()
     return out
+
+
+def both_passes(g, q, k, v, weights, query_times=None, key_times=None):
+    """Attention, and the gradients of ⟨g, attention⟩ in q, k, v and the weights."""
+    present, scale = weights > 0, q.shape[2] ** -0.5
+    q, k, v, g = (a.swapaxes(0, 1) for a in (q, k * present[:, None, None], v, g))
+    seen = present if key_times is None else present & (key_times <= query_times[:, None])
+    scores = np.where(seen, scale * q @ k.mT, -np.inf)
+    p = weights * np.exp(scores - np.nan_to_num(scores.max(-1, keepdims=True)))
+    p /= np.maximum(p.sum(-1, keepdims=True), 1e-300)
+    out = p @ v
+    ds = p * (g @ v.mT - (g * out).sum(-1, keepdims=True))
+    arrays = out, scale * ds @ k, scale * ds.mT @ q, p.mT @ g
+    return *(a.swapaxes(0, 1) for a in arrays), ds.sum((0, 1)) / np.where(present, weights, 1)
 
 
 def displacement(layer, y, weights, x, t=None, times=None):

@@ -55,11 +55,12 @@ def test_attention_equals_flax_plus_the_residual(timed):
 
 
 @masked_and_not
-def test_the_transformer_equals_numpy(timed):
+@pytest.mark.parametrize("n", [9, 401])
+def test_the_transformer_equals_numpy(timed, n):
     model = MeasureTransformer(2, 3, 3, rngs=nnx.Rngs(0))
-    points, weights, times = reference.context(0, timed=timed)
-    x, t = queries(timed)
-    found = jax.jit(model)(Measure(points, weights, times), x, t)
+    points, weights, times = reference.context(0, n, timed=timed)
+    mu, (x, t) = Measure(points, weights, times), queries(timed)
+    found, at_atoms = jax.jit(lambda: (model(mu, x, t), model(mu)))()
 
     y, x = reference.affine(model.lift, points), reference.affine(model.lift, x)
     for block in model.blocks:
@@ -67,6 +68,18 @@ def test_the_transformer_equals_numpy(timed):
         y = y + reference.displacement(block.attention, y, weights, y, times, times)
         x, y = (z + reference.mlp(block.mlp, z) for z in (x, y))
     np.testing.assert_allclose(found, reference.affine(model.readout, x), rtol=0, atol=1e-12)
+    np.testing.assert_allclose(at_atoms, reference.affine(model.readout, y), rtol=0, atol=1e-12)
+
+
+def test_parameter_gradients_do_not_depend_on_the_method():
+    mu = Measure(*reference.context(0, 401, timed=True))
+
+    def gradient(method):
+        model = MeasureTransformer(2, 1, 2, method=method, rngs=nnx.Rngs(0))
+        return jax.tree.leaves(nnx.jit(nnx.grad(lambda model: (model(mu) ** 2).mean()))(model))
+
+    for found, expected in zip(gradient("auto"), gradient("dense"), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-12)
 
 
 def test_layer_norm_comes_before_each_branch():

@@ -26,7 +26,7 @@ def run(transformation, gradients):
 
 def test_soap_without_rotations_is_adam(x64):
     rng = np.random.default_rng(0)
-    shapes = {"a": (3, 4), "b": (4,), "c": (), "d": (2, 1, 4), "e": (3, 4)}
+    shapes = {"a": (3, 4), "b": (4,), "c": (), "d": (2, 3, 4), "e": (3, 4)}
     gradients = [{k: rng.normal(size=s) for k, s in shapes.items()} for _ in range(12)]
     found = run(scale_by_soap(0.9, 0.99, max_dim=0), gradients)
     for key, expected in run(optax.scale_by_adam(0.9, 0.99), gradients).items():

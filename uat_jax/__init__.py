@@ -3,7 +3,7 @@
 from . import contexts, targets
 from .attention import MeasureAttention, gamma, laplace_transform
 from .baselines import ContextFreeMLP, DeepSets
-from .integral import attend
+from .integral import Sharded, attend
 from .laws import law_violations
 from .maps import InContextMap, causal, compose, push_forward, tokenwise
 from .measure import Measure, stack
@@ -18,6 +18,7 @@ __all__ = [
     "Measure",
     "MeasureAttention",
     "MeasureTransformer",
+    "Sharded",
     "attend",
     "causal",
     "compose",

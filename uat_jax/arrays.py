@@ -1,5 +1,7 @@
 """How users' numbers become JAX arrays without changing their meaning."""
 
+import math
+from functools import partial
 from typing import Any
 
 import jax
@@ -93,6 +95,18 @@ def as_times(*times: ArrayLike) -> list[Real[Array, "..."]]:
 def divide(numerator: Array, mass: Array) -> Array:
     """A ratio of integrals, taken as 0 with finite gradients where there is no mass."""
     return numerator / jnp.where(mass > 0, mass, 1)
+
+
+def initial_weights(key: Array, shape: tuple[int, ...], fan_in: int) -> Float[Array, "..."]:
+    """Gaussian entries of variance 1 / fan_in, in JAX's default float type."""
+    # Small arrays are cut from one size, since the generator is slow to compile for each.
+    size = math.prod(shape)
+    return _cut(jax.random.normal(key, (max(size, 4096),), default_float()), shape, fan_in)
+
+
+@partial(jax.jit, static_argnums=(1, 2))
+def _cut(numbers: Array, shape: tuple[int, ...], fan_in: int) -> Array:
+    return numbers[: math.prod(shape)].reshape(shape) / fan_in**0.5
 
 
 def require_positive(**settings: float) -> None:

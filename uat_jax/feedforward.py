@@ -8,7 +8,7 @@ from flax import nnx
 from jax import Array
 from jaxtyping import Float
 
-from .arrays import default_float, einsum
+from .arrays import default_float, einsum, initial_weights
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "silu": jax.nn.silu,
@@ -22,8 +22,7 @@ class Affine(nnx.Module):
     """x ↦ x · kernel + bias, in JAX's default float type and at full precision."""
 
     def __init__(self, d_in: int, d_out: int, *, rngs: nnx.Rngs) -> None:
-        kernel = jax.random.normal(rngs.params(), (d_in, d_out), default_float())
-        self.kernel = nnx.Param(kernel / d_in**0.5)
+        self.kernel = nnx.Param(initial_weights(rngs.params(), (d_in, d_out), d_in))
         self.bias = nnx.Param(jax.numpy.zeros(d_out, default_float()))
 
     def __call__(self, x: Float[Array, "m d_in"]) -> Float[Array, "m d_out"]:

@@ -1,7 +1,11 @@
 """The deep transformer F_L ⋄ Γ_L ⋄ … ⋄ F_1 ⋄ Γ_1 (Eq. 11)."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 from jaxtyping import Float
@@ -9,8 +13,12 @@ from jaxtyping import Float
 from .arrays import default_float, require_positive
 from .attention import MeasureAttention
 from .feedforward import MLP, Affine
-from .maps import Outputs, Points, Times, apply_in_turn, resolve_queries, tokenwise
+from .integral import Sharded
+from .maps import InContextMap, Outputs, Points, Times, apply_in_turn, resolve_queries, tokenwise
 from .measure import Measure
+
+# Up to this many tokens, layers written out run faster. Beyond it, they are slow to compile.
+_UNROLLED_TOKENS = 64
 
 
 class Block(nnx.Module):
@@ -44,6 +52,7 @@ class MeasureTransformer(nnx.Module):
         mlp_dim: The hidden units of each MLP.
         activation: "silu", "relu", "gelu" or "tanh".
         layer_norm: Whether to normalise the input of each attention layer and MLP.
+        method: The method of `attend`.
     """
 
     def __init__(
@@ -59,6 +68,7 @@ class MeasureTransformer(nnx.Module):
         mlp_dim: int = 32,
         activation: str = "silu",
         layer_norm: bool = False,
+        method: str | Sharded = "auto",
         rngs: nnx.Rngs,
     ) -> None:
         width = d + 3 * d_out if width is None else width
@@ -66,7 +76,7 @@ class MeasureTransformer(nnx.Module):
         require_positive(d=d, d_out=d_out, depth=depth, width=width, mlp_dim=mlp_dim)
 
         def block() -> Block:
-            attention = MeasureAttention(width, heads, key_dim, value_dim, rngs=rngs)
+            attention = MeasureAttention(width, heads, key_dim, value_dim, method=method, rngs=rngs)
             mlp = MLP((width, mlp_dim, width), activation, rngs=rngs)
             # Small branches keep the tokens of order 1 at any depth, with no normalisation.
             for output in (attention.out, mlp.layers[-1].kernel):
@@ -80,7 +90,30 @@ class MeasureTransformer(nnx.Module):
 
     def __call__(self, mu: Measure, x: Points | None = None, t: Times | None = None) -> Outputs:
         resolve_queries(mu, x, t, self.d)
-        return self.readout(apply_in_turn([tokenwise(self.lift), *self.blocks], mu, x, t))
+        layers = self.blocks if mu.n <= _UNROLLED_TOKENS else self._scanned()
+        return self.readout(apply_in_turn([tokenwise(self.lift), *layers], mu, x, t))
+
+    def _scanned(self) -> list[InContextMap]:
+        """The blocks as one map that compiles a single block, unless they were made to differ."""
+        graphs, states = zip(*map(nnx.split, self.blocks), strict=True)
+        shapes = {tuple(leaf.shape for leaf in jax.tree.leaves(state)) for state in states}
+        if len(set(graphs)) > 1 or len(shapes) > 1:
+            return list(self.blocks)
+        return [partial(_scan, graphs[0], states)]
+
+
+@partial(jax.jit, static_argnums=0)
+def _scan(graph: Any, states: Any, mu: Measure, x: Any = None, t: Any = None) -> Outputs:
+    def layer(tokens: tuple[Array, Any], state: Any) -> tuple[tuple[Array, Any], None]:
+        block, context, x = nnx.merge(graph, state), mu.replace(points=tokens[0]), tokens[1]
+        return (block(context), None if x is None else block(context, x, t)), None
+
+    stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *states)
+    dtype = jnp.result_type(*jax.tree.leaves((mu.points, x, stacked)))
+    points, x = jax.lax.scan(
+        layer, jax.tree.map(lambda a: a.astype(dtype), (mu.points, x)), stacked
+    )[0]
+    return points if x is None else x
 
 
 def _identity(x: Float[Array, "m d"]) -> Float[Array, "m d"]:

@@ -3,6 +3,9 @@
 budget:
   depths: 1,2
   seeds: 0,1
+  long_depths: 1
+  long_sizes: [32, 512]
+  long_contexts: 2
 train:
   steps: 20
   batch_size: 8

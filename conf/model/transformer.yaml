@@ -9,3 +9,4 @@ value_dim: 1
 mlp_dim: 32
 activation: silu
 layer_norm: false
+method: auto

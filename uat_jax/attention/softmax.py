@@ -1,10 +1,10 @@
 """Γ, multi-head softmax attention on a measure."""
 
-import jax
 from flax import nnx
 
-from ..arrays import default_float, einsum, require_positive
-from ..integral import attend
+from ..arrays import einsum, initial_weights, require_positive
+from ..integral import Sharded, attend
+from ..integral.attend import check_method
 from ..maps import Outputs, Points, Times, resolve_queries
 from ..measure import Measure
 
@@ -16,17 +16,26 @@ class MeasureAttention(nnx.Module):
         query, key: Q and K, [H, k, d].
         value: V, [H, dv, d].
         out: W, [H, d, dv].
+        method: The method of `attend`.
     """
 
     def __init__(
-        self, d: int, heads: int = 1, key_dim: int = 1, value_dim: int = 1, *, rngs: nnx.Rngs
+        self,
+        d: int,
+        heads: int = 1,
+        key_dim: int = 1,
+        value_dim: int = 1,
+        *,
+        method: str | Sharded = "auto",
+        rngs: nnx.Rngs,
     ) -> None:
         require_positive(d=d, heads=heads, key_dim=key_dim, value_dim=value_dim)
 
         def normal(shape: tuple[int, ...], fan_in: int) -> nnx.Param:
-            return nnx.Param(jax.random.normal(rngs.params(), shape, default_float()) / fan_in**0.5)
+            return nnx.Param(initial_weights(rngs.params(), shape, fan_in))
 
-        self.d = d
+        check_method(method)
+        self.d, self.method = d, method
         self.query = normal((heads, key_dim, d), d)
         self.key = normal((heads, key_dim, d), d)
         self.value = normal((heads, value_dim, d), d)
@@ -42,4 +51,5 @@ class MeasureAttention(nnx.Module):
         q = einsum("hkd,md->mhk", self.query[...], x)
         k = einsum("hkd,nd->nhk", self.key[...], mu.points)
         v = einsum("hvd,nd->nhv", self.value[...], mu.points)
-        return einsum("hdv,mhv->md", self.out[...], attend(q, k, v, mu.weights, t, mu.times))
+        averages = attend(q, k, v, mu.weights, t, mu.times, self.method)
+        return einsum("hdv,mhv->md", self.out[...], averages)

@@ -102,7 +102,8 @@ class Generated:
 
     def __call__(self, key: PRNGKeyArray, n: int) -> Measure:
         # For the cloud where the tokens start, and the one that they move towards.
-        u = jax.random.uniform(key, (2, 4 + n, 2 * self.dim + 1))
+        # The tokens come last, so that one key gives the same measure whatever n is.
+        u = jax.random.uniform(key, (4 + n, 2, 2 * self.dim + 1)).swapaxes(0, 1)
         (family, spread, speed), shape, noise = u[:, 0, :3].T, u[:, 1:4], u[:, 4:]
         start, end = jax.vmap(self._cloud)(family, shape, noise[..., : self.dim + 1])
         deviation = self.unevenness * jnp.maximum(2 * spread[0] - 1, 0)

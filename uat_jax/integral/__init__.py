@@ -1,5 +1,6 @@
 """The attention integral, and the methods that compute it."""
 
 from .attend import attend
+from .sharded import Sharded
 
-__all__ = ["attend"]
+__all__ = ["Sharded", "attend"]

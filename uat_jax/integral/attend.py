@@ -1,14 +1,22 @@
 """`attend`: checks the arguments and hands them to a method."""
 
+from functools import partial
+
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, Real
 
 from ..arrays import as_float, as_times, as_weights
+from . import cudnn
+from .blocked import BLOCKED
 from .dense import dense
+from .driver import Context, apply
+from .scalar import SCALAR
+from .sharded import Sharded
 
-METHODS = ("auto", "dense")
+METHODS = ("auto", "dense", "blocked", "scalar", "sharded")
 
 
 def attend(
@@ -18,7 +26,7 @@ def attend(
     weights: Float[ArrayLike, " n"] | None = None,
     query_times: Real[ArrayLike, " m"] | None = None,
     key_times: Real[ArrayLike, " n"] | None = None,
-    method: str = "auto",
+    method: str | Sharded = "auto",
 ) -> Float[Array, "m H dv"]:
     """Softmax attention against a measure: Σⱼ wⱼ e^{⟨q, kⱼ⟩/√k} vⱼ / Σⱼ wⱼ e^{⟨q, kⱼ⟩/√k}.
 
@@ -29,10 +37,12 @@ def attend(
         q, k, v: Queries, keys and values, with the heads on the middle axis.
         weights: The keys' non-negative masses; uniform by default.
         query_times, key_times: Both or neither.
-        method: "dense" is the plain reference, which "auto" uses.
+        method: All are exact to rounding, and "auto" picks the fastest for the shapes.
+            "dense" holds all m × n scores, and alone has forward-mode and second derivatives.
+            "blocked" takes memory linear in the tokens. "scalar", for k = 1, takes linear time
+            too. "sharded" splits the tokens over all devices, and a `Sharded` over a mesh.
     """
-    if method not in METHODS:
-        raise ValueError(f"Unknown method {method!r}. Choose from {', '.join(METHODS)}.")
+    check_method(method)
     q, k, v = as_float(q), as_float(k), as_float(v)
     if not (q.ndim == k.ndim == v.ndim == 3 and q.shape[1:] == k.shape[1:]) or (
         k.shape[:2] != v.shape[:2] or 0 in k.shape
@@ -41,23 +51,74 @@ def attend(
             "attend takes q [m, H, k], k [n, H, k] and v [n, H, dv] with n >= 1, got "
             f"{q.shape}, {k.shape} and {v.shape}. For a batch, use jax.vmap."
         )
-    out_dtype = jnp.result_type(q, k, v)
-    dtype = jnp.promote_types(out_dtype, jnp.float32)
-    q, k, v = q.astype(dtype), k.astype(dtype), v.astype(dtype)
-
+    if method == "scalar" and k.shape[2] != 1:
+        raise ValueError(f'"scalar" needs keys of size 1, got {k.shape[2]}. Use "blocked".')
     if weights is not None:
-        weights = as_weights(weights, dtype)
+        weights = as_weights(weights, jnp.result_type(q, k, v, jnp.float32))
         _check_length("weights", weights, len(k))
-    times = None
     if query_times is not None and key_times is not None:
-        query_times, key_times = as_times(query_times, key_times)
+        times = query_times, key_times
+        query_times, key_times = as_times(*times)
         _check_length("query_times", query_times, len(q))
         _check_length("key_times", key_times, len(k))
-        times = query_times, key_times
-    elif query_times is not None or key_times is not None:
+    elif query_times is None and key_times is None:
+        times = None
+    else:
         raise ValueError("A mask needs both query_times and key_times: pass both or neither.")
 
-    return dense(q * q.shape[-1] ** -0.5, k, v, weights, times).astype(out_dtype)
+    if method == "auto" and weights is None and cudnn.applies(q, k, v, times):
+        return cudnn.attend(q, k, v, causal=times is not None)
+    method = Sharded.over_all_devices() if method == "sharded" else method
+    return _attend(q, k, v, weights, query_times, key_times, method)
+
+
+def check_method(method: str | Sharded) -> None:
+    if not isinstance(method, Sharded) and method not in METHODS:
+        raise ValueError(f"Unknown method {method!r}. Choose from {', '.join(METHODS)}.")
+
+
+def choose(m: int, n: int, key_dim: int, masked: bool) -> str:
+    """What "auto" takes for m queries and n keys. The CPU's thresholds are measured."""
+    on_cpu = jax.default_backend() == "cpu"
+    if min(m, n) <= 32 or m * n <= (64 if on_cpu else 1024) ** 2:
+        return "dense"
+    scores_per_token = 2 * m * n / (m + n)
+    if key_dim == 1 and scores_per_token >= ((384 if masked else 192) if on_cpu else 4096):
+        return "scalar"
+    return "blocked"
+
+
+@partial(jax.jit, static_argnums=6)
+def _attend(
+    q: Array,
+    k: Array,
+    v: Array,
+    weights: Array | None,
+    query_times: Array | None,
+    key_times: Array | None,
+    method: str | Sharded,
+) -> Array:
+    out_dtype = jnp.result_type(q, k, v)
+    q, k, v = (a.astype(jnp.promote_types(out_dtype, jnp.float32)) for a in (q, k, v))
+    log_weights = None
+    if weights is not None:
+        # Padding may sit anywhere, even where its scores would overflow.
+        k, v = (jnp.where(weights[:, None, None] > 0, a, 0) for a in (k, v))
+        log_weights = jnp.where(weights > 0, jnp.log(jnp.where(weights > 0, weights, 1)), -jnp.inf)
+    context = Context(q * q.shape[2] ** -0.5, k, v, log_weights, query_times, key_times)
+    return _compute(context, method).astype(out_dtype)
+
+
+def _compute(context: Context, method: str | Sharded) -> Array:
+    if isinstance(method, Sharded):
+        return method.map(partial(_compute, method=method.method), context)
+    (m, _, key_dim), n = context.q.shape, len(context.k)
+    if method == "auto":
+        method = choose(m, n, key_dim, masked=context.key_times is not None)
+    if method == "dense" or m == 0:
+        return dense(context)
+    kernel = SCALAR if method == "scalar" and key_dim == 1 else BLOCKED
+    return apply(kernel, jax.tree.map(lambda a: a[None], context))[0]
 
 
 def _check_length(name: str, array: Array, length: int) -> None:
