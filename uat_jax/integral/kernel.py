@@ -1,4 +1,4 @@
-"""What a fast method is, a forward and a backward pass over a batch of heads, and what they share."""
+"""A kernel is a forward and a backward pass over a batch of heads. Here is what they share."""
 
 from collections.abc import Callable
 from functools import reduce

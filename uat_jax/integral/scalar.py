@@ -4,7 +4,7 @@ The queries are cut into panels. With c the centre of a query's panel, and the k
 
     e^{qk} = e^{ck} · e^{(q − c)k₀} · Σ_r z^r κ^r / r!,    z = (q − c)h,    κ = (k − k₀)/h.
 
-Panels are 3/h wide at most, so |zκ| ≤ 1.5 and a fixed number of terms is exact to rounding. A
+Panels are 2.5/h wide at most, so |zκ| ≤ 1.25 and a fixed number of terms is exact to rounding. A
 query then needs only its panel's moments Σⱼ wⱼ e^{c kⱼ} κⱼ^r (1, vⱼ). The derivative is the same
 expansion with queries and keys exchanged.
 

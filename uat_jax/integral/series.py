@@ -47,7 +47,7 @@ def each_pass(
         count, left, carry = state
         start = jnp.where(left, q, top).min(1, keepdims=True)
         # No wider than the queries need, since a centre far from them would cost digits.
-        width = jnp.minimum(3 / half, jnp.maximum((top - start) / (PANELS - 0.5), 1e-20))
+        width = jnp.minimum(2.5 / half, jnp.maximum((top - start) / (PANELS - 0.5), 1e-20))
         position = (q - start) / width
         member = left & (position < PANELS)
         panel = jnp.where(member, position, 0).astype(jnp.int32)
@@ -64,8 +64,8 @@ def each_pass(
 
 
 def _terms(dtype: jnp.dtype) -> int:
-    """Enough for 1.5^r / r! to fall below rounding, and one more for the derivative."""
-    return 14 if dtype == jnp.float32 else 23
+    """Enough for 1.25^r / r! to fall below rounding, and one more for the derivative."""
+    return 14 if dtype == jnp.float32 else 22
 
 
 def powers(
