@@ -37,11 +37,11 @@ class Checkpoints:
 
     def resume(self, like: Tree) -> tuple[Tree, np.ndarray] | None:
         """The latest readable state, in the structure of `like`, and the curve up to it."""
-        structure = jax.tree.structure(like)
+        template, structure = jax.tree.flatten(like)
         for path in self._steps():
             try:
                 saved = self._restore(path.name)
-                leaves = [jnp.asarray(saved[str(i)]) for i in range(structure.num_leaves)]
+                leaves = [jnp.asarray(saved[str(i)]) for i in range(len(template))]
                 return jax.tree.unflatten(structure, leaves), saved["curve"]
             except Exception as error:  # orbax has no one type for a damaged file.
                 warn(f"cannot read {path}, so training goes back further. {describe(error)}")

@@ -20,7 +20,8 @@ def jit(function: Callable[..., Any], static_argnums: tuple[int, ...] = ()) -> A
 
 def keep_cache() -> None:
     """Keeps compiled programs from one command to the next, unless JAX is told otherwise."""
-    if jax.config.jax_compilation_cache_dir or not jax.config.jax_enable_compilation_cache:
+    settings = jax.config.values
+    if settings["jax_compilation_cache_dir"] or not settings["jax_enable_compilation_cache"]:
         return
     folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "uat-jax"
     try:

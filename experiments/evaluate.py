@@ -140,7 +140,13 @@ def _w2_output(n: int, images: Answers, examples: Example, settings: Eval) -> Ro
         method += f" on {len(chosen)} sampled atoms"
     if not all(distance.converged for distance in distances):
         return Row(n, "w2_output", np.nan, len(distances), f"{method}, not converged")
-    return Row(n, "w2_output", np.mean([float(d.value) for d in distances]), len(distances), method)
+    return Row(
+        n,
+        "w2_output",
+        float(np.mean([d.value for d in distances], dtype=float)),
+        len(distances),
+        method,
+    )
 
 
 def _in_pieces(function: Callable[[Any], Any], batch: Any, n: int) -> Any:

@@ -10,6 +10,7 @@ from flax import nnx
 from omegaconf import DictConfig
 
 from uat_jax import InContextMap
+from uat_jax.arrays import default_float
 
 from . import files
 from .config import build
@@ -33,7 +34,7 @@ class Run:
         self.config = DictConfig(_as_literal(self._settings))
         scaling = run.path / "scaling.json"
         self.scaling = files.read_json(scaling) if scaling.exists() else None
-        if self.config.x64 and not jax.config.jax_enable_x64:
+        if self.config.x64 and default_float() != "float64":
             warn(f"{run.path} was trained in float64. Set jax_enable_x64 to keep its precision.")
 
         sizes = {name: self.manifest[name] for name in ("d", "d_out")}

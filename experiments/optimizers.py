@@ -19,7 +19,7 @@ def warmup_then_decay(peak: float, steps: int, warmup: float, decay: Decay) -> o
 
     def rate(step: ArrayLike) -> ArrayLike:
         done = jnp.clip((step - rising) / (steps - rising), 0, 1)
-        left = {"linear": 1 - done, "cosine": jnp.cos(jnp.pi / 2 * done) ** 2, "constant": 1.0}
+        left = {"linear": 1 - done, "cosine": jnp.cos(jnp.pi / 2 * done) ** 2, "constant": done**0}
         return peak * jnp.minimum((step + 1) / (rising + 1), left[decay])
 
     return rate

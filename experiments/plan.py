@@ -105,7 +105,8 @@ class Job:
 
 def plan(configs: Sequence[Config]) -> list[Job]:
     """A job for each distinct run and evaluation. Reads the user's files, and writes nothing."""
-    shared, jobs = _Shared(), {}
+    shared = _Shared()
+    jobs: dict[tuple[Path, str], Job] = {}
     for config in configs:
         checks.check_limits(config)
         with numerics(config):

@@ -82,7 +82,7 @@ class Learner:
         self.predict = jit(self._predict)
 
     def model(self, params: Any) -> InContextMap:
-        return nnx.merge(self.graph, params)  # type: ignore[return-value]
+        return nnx.merge(self.graph, params)
 
     def loss(self, params: Any, batch: Example) -> Float[Array, ""]:
         """The RMSE. Unlike the MSE's, its gradient does not fade as the error falls."""

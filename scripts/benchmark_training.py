@@ -134,9 +134,7 @@ def main() -> None:
     options = parser.parse_args()
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_enable_compilation_cache", False)
-    print(
-        "| seed | uat-jax: s | rel_rmse | PyTorch: s | rel_rmse | ratio |\n|---|---|---|---|---|---|"
-    )
+    print("| seed | uat-jax: s | rel_rmse | PyTorch: s | rel_rmse | ratio |\n" + "|---" * 6 + "|")
     for seed in range(options.seeds):
         a, a_error = ours(seed, options.steps, options.rate)
         b, b_error = pytorch(seed, options.torch_steps, options.torch_rate)

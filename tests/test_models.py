@@ -127,9 +127,10 @@ def test_no_gradient_flows_from_the_future():
     np.testing.assert_array_equal(slopes != 0, times[None] <= times[:, None])
 
 
-def test_deepsets_pools_the_mean_of_the_past():
+@pytest.mark.parametrize("n", [9, 99])
+def test_deepsets_pools_the_mean_of_the_past(n):
     model = DeepSets(2, 1, rngs=nnx.Rngs(0))
-    y, weights, times = reference.context(0, timed=True)
+    y, weights, times = reference.context(0, n, timed=True)
     seen = (times[None] <= times[:, None]) * weights
     pooled = seen @ reference.mlp(model.phi, y) / np.maximum(seen.sum(1, keepdims=True), 1e-300)
     expected = reference.mlp(model.rho, np.concatenate([y, pooled], 1))

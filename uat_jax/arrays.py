@@ -22,7 +22,7 @@ def precision() -> str:
 
     Accelerators otherwise round float32 to about 1e-3, the size of the errors we measure.
     """
-    return jax.config.jax_default_matmul_precision or "highest"
+    return jax.config.jax_default_matmul_precision or "highest"  # type: ignore[attr-defined]
 
 
 def einsum(subscripts: str, *operands: Array) -> Array:

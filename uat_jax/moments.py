@@ -21,6 +21,9 @@ def mean(mu: Measure, t: Real[Array, " m"] | None) -> Float[Array, "#m d"]:
     mu = mu.normalized()
     if t is None:
         return einsum("n,nd->d", mu.weights, mu.points)[None]
+    if mu.times is not None and mu.n <= 64:  # One product is faster than sorting so few.
+        seen = jnp.where(mu.times[None] <= t[:, None], mu.weights[None], 0)
+        return einsum("mn,nd->md", divide(seen, seen.sum(1, keepdims=True)), mu.points)
     mu, count = _in_order(mu, t)
     return _running_mean(mu)[1][count]
 

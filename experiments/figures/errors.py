@@ -177,6 +177,7 @@ def _finish(figure: Figure, axes: Axes, subject: str, spread: str) -> None:
         axes.yaxis.set_minor_formatter(NullFormatter())
     handles, labels = axes.get_legend_handles_labels()
     columns = min(len(labels), 6 if max(map(len, labels)) < 18 else 3)
-    legend = figure.legend(handles, labels, loc="outside lower center", ncols=columns)
-    legend.set_title(spread, prop={"size": 8})
+    figure.legend(
+        handles, labels, loc="outside lower center", ncols=columns, title=spread, title_fontsize=8
+    )
     figure.suptitle(textwrap.fill(subject, 105), parse_math=False)

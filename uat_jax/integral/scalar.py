@@ -161,7 +161,7 @@ def _expanded_forward(heads: Heads) -> tuple[Sums, Float[Array, "B C m"]]:
     q, (keys, mask) = heads.q[..., 0], _prepare(heads)
     lowest, channels = empty_shift(q.dtype), keys.u.shape[2]
 
-    def step(this: Pass, found: tuple[Array, ...]) -> tuple[Array, ...]:
+    def step(this: Pass, found: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         exponents, top = _exponents(keys, mask, this)
         sums = moments(rescale(exponents - top[..., None]), keys.kappa, keys.u)
         table = running(Table(top, sums)) if mask else Table(top, add_up(sums, 1)[:, None])
@@ -221,10 +221,10 @@ def _expanded_backward(heads: Heads, kept: _Kept, cotangents: Cotangents) -> Gra
     if mask:
         scores, k, values = _near(q, keys, mask)
         p = rescale(scores - cotangents.shift[..., None])
-        du = [p * channel[..., None] for channel in jnp.unstack(g, axis=1)]
-        ds = du[0] + sum(a * v for a, v in zip(du[1:], values, strict=True))
-        dk, *du = (_scatter(a, mask.chunk, chunks) for a in (ds * q[..., None], *du))
-        dq, found = dq + add_up(ds * k, -1), (dk, jnp.stack(du, 2))
+        terms = [p * channel[..., None] for channel in jnp.unstack(g, axis=1)]
+        ds = terms[0] + sum(a * v for a, v in zip(terms[1:], values, strict=True))
+        dk, *sums = (_scatter(a, mask.chunk, chunks) for a in (ds * q[..., None], *terms))
+        dq, found = dq + add_up(ds * k, -1), (dk, jnp.stack(sums, 2))
     dk, du = each_pass(q, keys.half, step, found)[0]
     dw = None if heads.log_weights is None else add_up(du * keys.u, 2)
     of_keys = dk[..., None], du[:, :, 1:].mT, dw
