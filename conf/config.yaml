@@ -15,6 +15,7 @@ seed: 0
 masked: false
 queries: atoms
 baselines: []
+accelerator: ${oc.env:UAT_JAX_ACCELERATOR,any}
 x64: false
 precision: highest
 

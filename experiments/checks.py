@@ -11,7 +11,7 @@ from uat_jax.laws import LAWS
 
 from . import memory
 from .config import Config
-from .errors import InputError, warn
+from .errors import InputError, describe, warn
 from .evaluate import context_count, contexts_at_once, query_count, require_valid, sizes
 from .problem import Example, Problem, ask
 from .train import Learner, steps_per_scan
@@ -29,6 +29,18 @@ _UNLEARNABLE = {
     "future": "looks at tokens later than the query",
     "clock": "reads the values of the times",
 }
+
+
+def check_device(config: Config) -> None:
+    try:
+        found = jax.default_backend()
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"JAX found no device; check JAX_PLATFORMS. {describe(error)}") from error
+    if config.accelerator not in ("any", found):
+        raise InputError(
+            f"accelerator={config.accelerator}, but JAX runs on the {found}. Install the extra "
+            "cuda or tpu and check the driver, or set accelerator=any."
+        )
 
 
 def check_limits(config: Config) -> None:

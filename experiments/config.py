@@ -4,10 +4,12 @@ The fixed keys are the classes below. A model, target, data source or optimizer 
 `_target_` and its arguments, whose types are that function's own signature.
 """
 
+import importlib.util
 import inspect
 import json
 import typing
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import hydra.utils
@@ -22,6 +24,7 @@ from pydantic import (
 )
 
 from .errors import InputError, choices, describe
+from .usercode import UserFunction
 
 Component = dict[str, Any]
 Queries = Literal["atoms", "domain"]
@@ -103,6 +106,7 @@ class Config(_Section):
     masked: bool
     queries: Queries
     baselines: tuple[str, ...]
+    accelerator: Literal["any", "cpu", "gpu", "tpu"]
     x64: bool
     precision: Literal["highest", "high", "default"]
     target: Component
@@ -123,8 +127,11 @@ def validate(settings: Mapping[str, Any]) -> Config:
 
 
 def build(group: str, component: Mapping[str, Any], **supplied: Any) -> Any:
-    """Calls a component's `_target_` with its settings, and those of `supplied` that it takes."""
-    factory = _locate(group, component)
+    """Calls a component's `_target_` with its settings, and those of `supplied` that it takes.
+
+    `saved_code` among them is a run's copy of the user's source, to be used in place of theirs.
+    """
+    factory = _locate(group, component, supplied.get("saved_code"))
     accepted = _parameters(factory)
     arguments = {k: v for k, v in component.items() if k not in _DESCRIPTIVE[group]}
     try:
@@ -151,7 +158,26 @@ def canonical(*settings: Any) -> str:
     return json.dumps(settings, sort_keys=True, default=lambda section: section.model_dump())
 
 
-def _locate(group: str, component: Mapping[str, Any]) -> Callable[..., Any]:
+def own_code(
+    group: str, component: Mapping[str, Any], saved: Path | None = None
+) -> UserFunction | None:
+    """The component's `_target_` if it is the user's own code, and not an installed package's."""
+    module, _, name = str(component.get("_target_")).rpartition(".")
+    top = module.partition(".")[0]
+    if top in ("", "uat_jax", "experiments"):
+        return None
+    if not (saved and saved.exists()):
+        spec, saved = importlib.util.find_spec(top), None
+        if spec and {"site-packages", "dist-packages"} & set(Path(spec.origin or "").parts):
+            return None
+    return UserFunction(f"{group}._target_", f"{module}:{name}", saved)
+
+
+def _locate(
+    group: str, component: Mapping[str, Any], saved: Path | None = None
+) -> Callable[..., Any]:
+    if code := own_code(group, component, saved):
+        return code.function
     path = str(component.get("_target_"))
     if path.startswith("experiments."):  # Ours, even where the user's own package hides it.
         path = f"{__package__}{path.removeprefix('experiments')}"

@@ -22,9 +22,13 @@ class CustomTarget:
     ) -> None:
         self.code = UserFunction("target.function", function, saved_code)
         self.args = args or {}
-        third = list(self.code.signature.parameters)[2:3]
+        third = list(self.code.signature.parameters.values())[2:3]
         # By name: any other third argument may be a setting that the user forgot to give.
-        self.takes_times = third in (["t"], ["time"], ["times"]) and third[0] not in self.args
+        self.takes_times = any(
+            p.name in {"t", "time", "times"} - set(self.args)
+            and (p.default is None or p.default is p.empty)
+            for p in third
+        )
         self.code.check_call(["mu", "x", "t"] if self.takes_times else ["mu", "x"], self.args)
 
     def __call__(self, mu: Measure, x: Points | None = None, t: Times | None = None) -> Outputs:

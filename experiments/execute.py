@@ -42,7 +42,11 @@ def _complete(job: Job, title: str, tracker: Tracker) -> None:
         params = job.run.checkpoints.model(job.learner.shapes)
     else:
         params = _train(job, title, tracker)
-    rows = evaluate(partial(job.learner.predict, params), job.exams, job.config.eval)
+    try:
+        rows = list(evaluate(partial(job.learner.predict, params), job.exams, job.config.eval))
+    except Exception as error:
+        job.run.fail_evaluation(job.evaluation, _reason(error))
+        raise
     evaluation = {
         "settings": job.eval_settings,
         "rows": [
@@ -64,7 +68,7 @@ def _train(job: Job, title: str, tracker: Tracker) -> Any:
     }
     sources = {
         f"{group}/{name}": text
-        for group, code in problem.code.items()
+        for group, code in job.code.items()
         for name, text in code.files.items()
     }
     scaling = problem.source.scaling

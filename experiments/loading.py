@@ -38,6 +38,7 @@ class Run:
             warn(f"{run.path} was trained in float64. Set jax_enable_x64 to keep its precision.")
 
         sizes = {name: self.manifest[name] for name in ("d", "d_out")}
+        sizes["saved_code"] = run.path / "source" / "model"
         graph, shapes = nnx.split(
             nnx.eval_shape(
                 lambda: build("model", self._settings["model"], **sizes, rngs=nnx.Rngs(0))

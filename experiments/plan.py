@@ -4,16 +4,17 @@ import hashlib
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from . import checks
-from .config import Config, canonical, flatten
+from .config import Config, canonical, flatten, own_code
 from .evaluate import Exam, exams, sizes
 from .problem import Problem, numerics
 from .rundir import RunDir
 from .train import Learner
+from .usercode import UserFunction
 
 # Raise it when a release changes the numbers that the same settings give.
 NUMERICS = 1
@@ -47,11 +48,20 @@ class Job:
     _shared: _Shared
 
     @cached_property
+    def code(self) -> dict[str, UserFunction]:
+        """The user's functions and components, by the group that names them."""
+        found = {}
+        for group in ("target", "data", "model", "optimizer"):
+            component = getattr(self.config, group)
+            found[group] = self._shared.once(partial(own_code, group, component), group, component)
+        return {group: code for group, code in found.items() if code} | self.problem.code
+
+    @cached_property
     def settings(self) -> dict[str, Any]:
         """Everything that affects training, under dotted keys, with digests of the user's files."""
         settings = flatten(self.config.model_dump(mode="json", include=_TRAINING))
         settings = {key: value for key, value in settings.items() if key not in _COSMETIC}
-        for group, code in self.problem.code.items():
+        for group, code in self.code.items():
             sources = {name: hashlib.sha256(text).hexdigest() for name, text in code.files.items()}
             settings |= {f"{group}.function": code.name, f"{group}.source": digest(sources)}
         if self.problem.source.contents is not None:
@@ -66,7 +76,7 @@ class Job:
     def run(self) -> RunDir:
         settings = self.settings
         if "data.contents" in settings:  # It says all, wherever and however the file was saved.
-            kept = ("data.name", "data.contents")
+            kept = ("data.name", "data.source", "data.contents")
             settings = {k: v for k, v in settings.items() if k in kept or not k.startswith("data.")}
         depth = f"-depth{settings['model.depth']}" if "model.depth" in settings else ""
         name = f"{settings['target.name']}-{settings['model.name']}{depth}-seed{settings['seed']}"
@@ -108,11 +118,12 @@ def plan(configs: Sequence[Config]) -> list[Job]:
     shared = _Shared()
     jobs: dict[tuple[Path, str], Job] = {}
     for config in configs:
+        checks.check_device(config)
         checks.check_limits(config)
         with numerics(config):
             target = {k: v for k, v in config.target.items() if f"target.{k}" not in _COSMETIC}
             key = target, config.data, config.masked, config.x64, config.precision
-            problem = shared.once(lambda: Problem(config), "problem", *key)  # noqa: B023
+            problem = shared.once(partial(Problem, config), "problem", *key)
         config = config.model_copy(update={"data": config.data | {"dim": problem.d}})
         job = Job(config, problem, shared)
         jobs.setdefault((job.run.path, job.evaluation), job)

@@ -15,7 +15,7 @@ from .plan import Job
 from .tracking import log_report
 
 # These follow from other settings, and would only lengthen a label.
-_DERIVED = ("target.source", "data.source", "data.contents")
+_DERIVED = ("target.source", "data.source", "model.source", "optimizer.source", "data.contents")
 
 
 def report(output_dir: Path, jobs: Sequence[Job]) -> None:

@@ -45,8 +45,8 @@ def _run(configs: Sequence[Config]) -> int:
     from .plan import plan, preflight
     from .report import report
 
-    keep_cache()
     jobs = plan(configs)
+    keep_cache()
     for note in dict.fromkeys(note for job in jobs for note in job.problem.source.notes):
         print(f"data: {note}")
     waiting = [job for job in jobs if not job.done]

@@ -96,6 +96,10 @@ class RunDir:
     def save_evaluation(self, name: str, evaluation: dict[str, Any]) -> None:
         files.write_json(self.path / "evaluations" / f"{name}.json", evaluation)
 
+    def fail_evaluation(self, name: str, reason: str) -> None:
+        if not (path := self.path / "evaluations" / f"{name}.failed").exists():
+            files.write(path, f"{reason}\n")
+
     def evaluations(self) -> dict[str, dict[str, Any]]:
         """The settings and rows of each evaluation, by its name."""
         found = {}

@@ -49,12 +49,12 @@ class UserFunction:
         if not callable(function := getattr(module, attribute, None)):
             defined = [name for name, value in vars(module).items() if inspect.isfunction(value)]
             raise InputError(f"{key}: {where} has no {attribute}. {choices(attribute, defined)}")
-        self._function: Callable[..., Any] = function
+        self.function: Callable[..., Any] = function
         self.signature = inspect.signature(function)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         with self._explained(), self._importable():
-            return self._function(*args, **kwargs)
+            return self.function(*args, **kwargs)
 
     def check_call(self, positional: list[str], args: Mapping[str, Any]) -> None:
         """Refuses keyword arguments that the function does not take, or lacks."""

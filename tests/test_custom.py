@@ -147,3 +147,19 @@ def test_a_file_saved_another_way_is_the_same_run(tmp_path):
 
     assert name(frame, sep=";", decimal=",", encoding="utf-16") == results.run[0]
     assert name(frame[:-1]) != results.run[0]
+
+
+def test_a_setting_called_t_is_not_the_clock(write):
+    write("mine.py", "def f(mu, x, t=0.5): return x * t")
+    target = job("masked=true", "target=custom", "target.function=mine.py:f").problem.target
+    np.testing.assert_allclose(target(Measure([[1], [1]], times=[3, 5])), 0.5)
+
+
+def test_a_users_own_component_is_hashed_and_kept(write, tmp_path):
+    source = "from uat_jax import tokenwise\ndef make(epsilon): return tokenwise(lambda x: {} * x)"
+    write("parts.py", source.format(2))
+    (name,) = run(tmp_path / "out", "target._target_=parts.make").run.unique()
+    assert job("target._target_=parts.make").run.path.name == name
+    write("parts.py", source.format(3))
+    assert job("target._target_=parts.make").run.path.name != name
+    assert experiments.load(tmp_path / "out" / "runs" / name).target(Measure([[1.0]])) == 2

@@ -66,7 +66,8 @@ SAME = {
     "excel's hint": "sep=;\n" + SEMICOLONS,
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "typographic minus": CLEAN.replace("-0.25", "−0.25"),
-    "a context like a comment": CLEAN.replace("é", "#1"),
+    "a context like a comment": CLEAN.replace("é", "#1").replace("\nb", "\n#2"),
+    "a date and a time of day": with_dates("%d.%m.%Y,9:30").replace("time", "Date,Time"),
     "day first": with_dates("%d/%m/%Y"),
     "month first": with_dates("%m/%d/%Y %I:%M %p"),
     "dotted dates": with_dates("%d.%m.%Y"),
@@ -87,6 +88,8 @@ def test_what_is_left_out_is_noted(read):
     assert tokens.contexts is None
     for word in ("Title", "numbers the rows", "remark"):
         assert any(word in note for note in tokens.notes)
+    notes = read(CLEAN.replace("weight", "weights"), columns=["x", "y"]).notes
+    assert {"ignored the column 'weights'", "the column 'time' gives the times"} <= set(notes)
 
 
 @pytest.mark.parametrize(
@@ -127,6 +130,11 @@ REFUSED = [
     ("time,x\n01/02/2024,1\n03/02/2024,2\n", "row 2, column 'time'.*01 February or 02 January"),
     ("x;y\n1,234;5\n2;6\n", r"row 2, column 'x'.*data\.decimal"),
     ("x;y\n1.234;5\n2;6\n", r"row 2, column 'x'.*data\.decimal"),
+    ("x,y\nerr,err\n1,2\n", "row 2, column 'x'"),
+    (CLEAN.replace("\nb", "\n#b", 1), "row 3 starts with #"),
+    (CLEAN.replace("\nb", "\nNA", 1), "row 3, column 'context'"),
+    ("context,x\na,1\nMean,1\nStd,0\n", "row 3, column 'context'.*summary"),
+    ("time,x\n31.12.68,1\n31.12.69,2\n", "row 3, column 'time'.*century"),
     ("x,y\nNaN,NaN\n1,2\n", "row 2, column 'x'"),
     ("x,y\nfoo,\n1,2\n3,4\n", "row 2, column 'x'"),
     ("x,y\n1,\n3,\n", "row 2, column 'y': the cell is empty"),

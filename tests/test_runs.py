@@ -182,6 +182,7 @@ def test_a_newer_format_is_refused_and_left_alone(folder):
         (["train.batch_size=1e10"], "GiB. Lower train.tokens, train.batch_size"),
         (["model.width=1e6", "model.mlp_dim=1e6"], "GiB"),
         (["eval.sizes=[1e7]", "model.mlp_dim=1e5"], "GiB. Lower eval.sizes"),
+        (["accelerator=tpu"], "JAX runs on the"),
         (["data=file", "data.path=absent.csv"], "No such file"),
     ],
 )

@@ -89,3 +89,10 @@ def test_causal_variances_survive_an_offset_in_float32():
 
 def test_an_unconverged_transport_map_is_nan():
     assert np.isnan(targets.EntropicMap(epsilon=1e-5)(Measure(*context(0)))).all()
+
+
+def test_the_random_transformer_is_one_map_in_float32_and_float64():
+    single = targets.RandomTransformer()(Measure(*context(0)))
+    with jax.enable_x64(True):
+        double = np.asarray(targets.RandomTransformer()(Measure(*context(0))))
+    np.testing.assert_allclose(single, double, atol=1e-4)

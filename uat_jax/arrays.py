@@ -100,13 +100,14 @@ def divide(numerator: Array, mass: Array) -> Array:
 def initial_weights(key: Array, shape: tuple[int, ...], fan_in: int) -> Float[Array, "..."]:
     """Gaussian entries of variance 1 / fan_in, in JAX's default float type."""
     # Small arrays are cut from one size, since the generator is slow to compile for each.
-    size = math.prod(shape)
-    return _cut(jax.random.normal(key, (max(size, 4096),), default_float()), shape, fan_in)
+    # They are drawn in float32, since a key gives unrelated numbers in float64.
+    numbers = jax.random.normal(key, (max(math.prod(shape), 4096),), jnp.float32)
+    return _cut(numbers, shape, fan_in)
 
 
 @partial(jax.jit, static_argnums=(1, 2))
 def _cut(numbers: Array, shape: tuple[int, ...], fan_in: int) -> Array:
-    return numbers[: math.prod(shape)].reshape(shape) / fan_in**0.5
+    return numbers[: math.prod(shape)].reshape(shape).astype(default_float()) / fan_in**0.5
 
 
 def require_positive(**settings: float) -> None:

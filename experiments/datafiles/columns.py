@@ -7,7 +7,7 @@ import numpy as np
 from ..errors import InputError, choices
 from .layout import Table, TableOptions, fold
 from .numbers import Column, decimal_mark, is_missing, numerals
-from .times import is_numeric, read_times
+from .times import is_numeric, is_time_of_day, read_times
 from .tokens import Tokens
 
 # Read as a coordinate, a column with such a name would give a wrong result that looks right.
@@ -33,13 +33,26 @@ def to_tokens(table: Table, options: TableOptions, timed: bool) -> Tokens:
         name = getattr(options, f"{role}_column")
         if name is not None and (found := _find(columns, name, f"{role}_column", name != role)):
             roles[role] = found
+    rest = [c for c in columns if not any(c is taken for taken in roles.values())]
+    if "time" in roles and is_time_of_day(roles["time"]):
+        if date := _find(rest, "date", "time_column", False):
+            cells = [" ".join(pair) for pair in zip(date.cells, roles["time"].cells, strict=True)]
+            roles["time"] = Column(f"{date.name} {roles['time'].name}", cells, table.rows)
+            rest.remove(date)
+        elif timed:
+            notes.append("read the times as those of one day, since no column is called date")
+    notes += [
+        f"the column {column.name!r} gives the {role}s"
+        for role, column in roles.items()
+        if timed or role != "time"
+    ]
     if options.columns is None:
-        rest = [c for c in columns if not any(c is taken for taken in roles.values())]
         coordinates = [c for c in rest if _is_coordinate(c, roles, options, notes)]
     else:
         coordinates = [
             c for name in options.columns if (c := _find(columns, name, "columns", True))
         ]
+        notes += [f"ignored the column {c.name!r}" for c in rest if c not in coordinates]
     if not coordinates:
         raise InputError(
             f"none of the columns ({', '.join(table.names)}) holds coordinates. Add a column of "
@@ -61,8 +74,8 @@ def to_tokens(table: Table, options: TableOptions, timed: bool) -> Tokens:
     if context := roles.get("context"):
         numbers: dict[str, int] = {}
         for i, cell in enumerate(context.cells):
-            if not cell or cell.casefold() in ("nan", "#n/a"):
-                raise context.error(i, "the context is missing. Name it in every row.")
+            if is_missing(cell):
+                raise context.error(i, f"the context {cell!r} is missing. Give every row a name.")
             numbers.setdefault(cell, len(numbers))
         tokens.contexts = np.array([numbers[cell] for cell in context.cells])
         tokens.labels = list(numbers)
@@ -111,6 +124,6 @@ def _is_coordinate(
 
 def _refuse_summary_row(columns: list[Column]) -> None:
     for column in columns:
-        last = column.cells[-1]
-        if _SUMMARY.fullmatch(fold(last)) and column.cells.count(last) == 1:
-            raise column.error(-1, f"{last!r} marks a summary, not a token. Delete the row.")
+        for i in range(-min(5, len(column.cells)), 0):
+            if _SUMMARY.fullmatch(fold(cell := column.cells[i])) and column.cells.count(cell) == 1:
+                raise column.error(i, f"{cell!r} marks a summary, not a token. Delete the row.")

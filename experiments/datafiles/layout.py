@@ -160,7 +160,10 @@ def _find_header(rows: list[_Row], options: TableOptions) -> int | None:
         elif numeric and row.filled >= width and not row.is_remark:
             break
         elif wide and not numeric and not any(map(is_missing, filter(None, row.cells))):
-            candidates.append((0, not row.is_remark, index))
+            # Names are distinct, which a row of units or of error codes need not be.
+            candidates.append(
+                (-(len(set(filter(None, names))) < row.filled), not row.is_remark, index)
+            )
     if not candidates and rows and (named := {fold(c) for c in options.columns or ()}):
         candidates = [(0, True, 0)] if named <= set(map(fold, rows[0].cells)) else []
     return max(candidates)[2] if candidates else None
@@ -176,10 +179,16 @@ def _table(rows: list[_Row], index: int, delimiter: str) -> Table:
         first, *others = rows[index].cells
         names = [first.lstrip("# "), *others]
 
+    all_marked = all(row.is_remark for row in body)  # Contexts may be called "#1", "#2", ...
+
     def is_comment(row: _Row) -> bool:
-        # A context may be called "#1", and a cell may hold "#N/A".
-        like_data = any(map(looks_numeric, row.cells[1:])) and len(row.cells) >= len(names)
-        return row.is_remark and not like_data and not is_missing(row.cells[0])
+        if all_marked or not row.is_remark or is_missing(row.cells[0]):  # as in "#N/A"
+            return False
+        if len(row.cells) == len(names) and any(map(looks_numeric, row.cells[1:])):
+            raise InputError(
+                f"row {row.number} starts with # but looks like data. Delete it, or remove the #."
+            )
+        return True
 
     skipped = above + [row for row in body if is_comment(row)]
     body = [row for row in body if not is_comment(row)]

@@ -94,12 +94,11 @@ def numerals(column: Column, mark: str) -> list[str]:
 def _problem(cell: str, mark: str, first: bool) -> str:
     if not cell:
         return "the cell is empty. Fill it in, or delete the row."
+    delete = "delete the row" + " (a row of units or names cannot stay)" * first
     if is_missing(cell):
-        return f"{cell!r} is not a finite number. Replace it, or delete the row."
+        return f"{cell!r} is not a finite number. Replace it, or {delete}."
     if looks_numeric(cell):
         return f"{cell!r} is out of range, or its decimal mark is not {mark!r}. Correct it."
     return (
-        f"{cell!r} is not a number. Correct it, "
-        + "delete the row if it holds units or names, " * first
-        + "or choose other columns with data.columns=[...]."
+        f"{cell!r} is not a number. Correct it, {delete}, or choose others in data.columns=[...]."
     )

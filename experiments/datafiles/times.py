@@ -22,6 +22,10 @@ def is_numeric(column: Column) -> bool:
     return looks_numeric(column.cells[0])
 
 
+def is_time_of_day(column: Column) -> bool:
+    return re.fullmatch(r"\d\d?:\d\d[\d:.,]*( ?[AaPp][Mm])?", column.cells[0]) is not None
+
+
 def read_times(column: Column, mark: str, date_format: str | None) -> Float[np.ndarray, " rows"]:
     """The time since the earliest row. The subtraction is exact, so no two times merge."""
     for i, cell in enumerate(column.cells):
@@ -86,6 +90,8 @@ def _seconds(column: Column, date_format: str | None) -> list[Decimal]:
                 f"data.date_format={name} or data.date_format={other}{hours}.",
             )
     for i, date in enumerate(dates):
+        if "%y" in name and abs(date.year - dates[0].year) > 50:
+            raise column.error(i, "the century is in doubt. Write the years with four digits.")
         if (date.tzinfo is None) != (dates[0].tzinfo is None):
             raise column.error(i, "some times have a time zone and some none. Give all or none.")
 
