@@ -76,7 +76,7 @@ def check_memory(config: Config, problem: Problem, learner: Learner) -> None:
 
     mu = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((n, *leaf.shape[2:]), leaf.dtype), batch.mu)
     needed = count * memory.peak_bytes(answer, learner.shapes, mu)
-    memory.require(needed, f"Evaluating {n:,} tokens", "eval.sizes or eval.max_own_size")
+    memory.require(needed, f"Evaluating {n:,} tokens", f"eval.sizes, {sizes_of_model}")
     stored = sum(n * context_count(config, problem.target, n) for n in sizes(config, problem))
     memory.require(16 * stored * (problem.d + problem.d_out), "Evaluation", "eval.tokens")
 

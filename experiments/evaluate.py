@@ -55,8 +55,9 @@ def context_count(config: Config, target: InContextMap, n: int) -> int:
 
 
 def query_count(settings: Eval, target: InContextMap, n: int) -> int:
-    """All n for a target that is cheap at any size, and otherwise a sample."""
-    return n if getattr(target, "linear_time", False) else min(n, settings.max_queries)
+    """All n, unless the target is costly and a sample would save more than half."""
+    cheap = getattr(target, "linear_time", False) or n <= 2 * settings.max_queries
+    return n if cheap else settings.max_queries
 
 
 def contexts_at_once(n: int) -> int:
@@ -124,7 +125,7 @@ def _w2_output(n: int, images: Answers, examples: Example, settings: Eval) -> Ro
     rng, distances = np.random.default_rng(settings.seed), []
     m, d_out = images.shape[1:]
     # On a line the exact distance is a sort. Anything else is quadratic at least.
-    thin = min(n, m) > settings.max_queries and (d_out > 1 or settings.w2_method != "exact")
+    thin = min(n, m) > 2 * settings.max_queries and (d_out > 1 or settings.w2_method != "exact")
     for image, y, share in zip(images, examples.y, examples.share, strict=True):
         chosen, weights = np.arange(m), np.asarray(share, np.float64)
         if thin:

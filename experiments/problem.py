@@ -62,7 +62,10 @@ def ask(target: InContextMap, mu: Measure, key: PRNGKeyArray, queries: Queries, 
         # The target need not be defined at padding.
         return Example(mu, jnp.where(share[:, None] > 0, target(mu), 0), share)
     atom_key, point_key = jax.random.split(key)
-    atoms = jax.random.choice(atom_key, mu.n, (m,), p=mu.probabilities)
+    # Evenly spaced in mass: unbiased like independent draws, and far less noisy.
+    mass = jnp.cumsum(mu.probabilities)
+    ticks = (jnp.arange(m) + jax.random.uniform(atom_key, minval=1e-3, maxval=1 - 1e-3)) / m
+    atoms = jnp.searchsorted(mass, mass[-1] * ticks)
     t = None if mu.times is None else mu.times[atoms]  # so that every query sees some mass
     share = jnp.full(m, 1 / m, mu.weights.dtype)
     if queries == "atoms":

@@ -127,9 +127,9 @@ def pytorch(seed: int, steps: int, rate: float) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--steps", type=int, default=2500)
+    parser.add_argument("--steps", type=int, default=2400)
     parser.add_argument("--rate", type=float, default=2e-2)
-    parser.add_argument("--torch-steps", type=int, default=10000)
+    parser.add_argument("--torch-steps", type=int, default=6000)
     parser.add_argument("--torch-rate", type=float, default=1e-2)
     options = parser.parse_args()
     jax.config.update("jax_platforms", "cpu")

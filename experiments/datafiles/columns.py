@@ -6,7 +6,7 @@ import numpy as np
 
 from ..errors import InputError, choices
 from .layout import Table, TableOptions, fold
-from .numbers import Column, decimal_mark, is_missing, numerals
+from .numbers import Column, decimal_mark, is_missing, looks_numeric, numerals
 from .times import is_numeric, is_time_of_day, read_times
 from .tokens import Tokens
 
@@ -115,10 +115,18 @@ def _is_coordinate(
                 f"the column {column.name!r} may be the {role}. If it is, set "
                 f"data.{role}_column={column.name!r}; if not, {pick}."
             )
+    hints = [
+        f"If it holds the {role}s, set data.{role}_column={column.name!r}."
+        for role in ("context", "time")
+        if role not in roles
+    ]
     has_digits = any(character.isdigit() for cell in column.cells for character in cell)
     if not has_digits and not all(map(is_missing, column.cells)):
-        notes.append(f"ignored the column {column.name!r}, which holds only text")
+        notes.append(" ".join([f"ignored the column {column.name!r}, which is only text.", *hints]))
         return False
+    if has_digits and not any(map(looks_numeric, column.cells)):
+        problem = f"{column.cells[0]!r} is not a number, nor is any other cell."
+        raise column.error(0, " ".join([problem, *hints, f"To leave it out, {pick}."]))
     return True
 
 

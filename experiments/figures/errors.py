@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter, NullLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, NullLocator
 
 from .. import files
 from .style import STYLE, TWO_COLUMNS, literal, save
@@ -93,7 +93,7 @@ def _figures(comparison: Comparison) -> Iterator[tuple[str, Figure, str]]:
         at_n = rows[rows.n == n]
         figure = Figure((TWO_COLUMNS, 3.0), layout="constrained")
         by_size, *by_depth = figure.subplots(
-            1, 1 + rows.depth.notna().any(), sharey=True, squeeze=False
+            1, 1 + (rows.depth.nunique() > 1), sharey=True, squeeze=False
         )[0]
         _lines(by_size, rows, "n")
         by_size.axvline(n, color="0.6", linewidth=0.6, zorder=1)
@@ -102,11 +102,12 @@ def _figures(comparison: Comparison) -> Iterator[tuple[str, Figure, str]]:
         for axes in by_depth:
             _against_depth(axes, at_n)
             axes.set(xlabel=f"depth $L$, at $n = {n}$")
-        _finish(figure, by_size, subject, spread)
+        basis = f"Contexts per point: {_span(rows.contexts)}. Vertical line: the training size."
+        _finish(figure, by_size, subject, f"{spread} {basis}")
         methods = "; ".join(dict.fromkeys(rows.method))
         caption = (
-            f"{metric} on {subject}, against the context size and, at n = {n}, against depth. The "
-            f"vertical line is the training size. {spread} Each point is over "
+            f"{metric} on {subject}, against the context size{' and depth' * len(by_depth)}. The "
+            f"vertical line is the training size, {n}. {spread} Each point is over "
             f"{_span(rows.contexts)} unseen contexts ({methods})."
         )
         yield metric, figure, caption
@@ -114,6 +115,7 @@ def _figures(comparison: Comparison) -> Iterator[tuple[str, Figure, str]]:
     figure = Figure((TWO_COLUMNS, 3.0), layout="constrained")
     axes = figure.subplots()
     _lines(axes, comparison.curves, "step")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     axes.set(xlabel="training step", ylabel="relative RMSE of a batch")
     _finish(figure, axes, subject, spread)
     yield "training", figure, f"Training on {subject}; medians over windows of steps. {spread}"
