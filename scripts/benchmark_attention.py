@@ -69,13 +69,14 @@ def median_seconds(contenders: Sequence[Contender], rounds: int) -> list[float]:
     samples: list[list[float]] = [[] for _ in contenders]
     for _ in range(rounds):
         for contender, own in zip(contenders, samples, strict=True):
-            time.sleep(0.05)  # The other library's threads spin for a while after a call.
+            # The contender before leaves threads spinning, and may still be freeing gigabytes.
+            time.sleep(0.05)
             turn, seconds = time.perf_counter(), []
-            while time.perf_counter() - turn < 0.2:
+            while sum(seconds[1:]) < 0.2 and time.perf_counter() - turn < 2:
                 start = time.perf_counter()
                 contender.call()
                 seconds.append(time.perf_counter() - start)
-            own.append(statistics.median(seconds))
+            own.append(statistics.median(seconds[1:] or seconds))
     return [statistics.median(own) for own in samples]
 
 

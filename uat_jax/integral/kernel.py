@@ -67,7 +67,7 @@ def rescale(exponent: Array) -> Array:
 
     A score of 1e30 that is computed twice can differ from itself by 1e23.
     """
-    return jnp.exp(jnp.minimum(exponent, 20))
+    return jnp.exp(jnp.where(exponent > 20, 20, exponent))
 
 
 def add_up(array: Array, axis: int) -> Array:

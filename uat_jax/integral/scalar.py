@@ -43,7 +43,7 @@ from .kernel import (
 from .series import PANELS, Pass, Table, each_pass, moments, powers, running, running_shift, series
 
 _CHUNK = 32  # keys, with a mask
-_LONGEST_SUM = 512  # Longer matrix products would lose digits.
+_LONGEST_SUM = 64  # Longer matrix products would lose digits.
 _PASS_COST = 256  # in scores per token
 
 
@@ -149,7 +149,7 @@ def _scatter(terms: Float[Array, "B m size"], rows: Int[Array, "B m"], count: in
     """The sum of the terms of each of `count` rows."""
     # Each stretch of queries adds to its own copy of the rows, which keeps the sums short.
     heads, m, size = terms.shape
-    copies = min(16, -(-m // (8 * _LONGEST_SUM)))
+    copies = min(16, -(-m // 4096))
     copy = jnp.arange(m)[None] // -(-m // copies)
     rows = (copy * heads + jnp.arange(heads)[:, None]) * count + rows
     sums = jnp.zeros((copies * heads * count, size), terms.dtype)
