@@ -42,12 +42,17 @@ def each_pass(
 ) -> tuple[Carry, Bool[Array, ""]]:
     """Folds `step` over at most `limit` passes, and says whether they served every query."""
     top = q.max(1, keepdims=True)
+    # The series magnifies rounding by up to e^reach. That shows when large scores put the mass on
+    # a few keys, where the gradient in q cancels, so those get narrower panels.
+    reach = jnp.where((top - q.min(1, keepdims=True)) * half < 2.5 * PANELS, 2.5, 1.6)
 
     def body(state: tuple[Array, Array, Carry]) -> tuple[Array, Array, Carry]:
         count, left, carry = state
         start = jnp.where(left, q, top).min(1, keepdims=True)
         # No wider than the queries need, since a centre far from them would cost digits.
-        width = jnp.minimum(2.5 / half, jnp.maximum((top - start) / (PANELS - 0.5), 1e-20))
+        width = jnp.minimum(
+            reach.astype(q.dtype) / half, jnp.maximum((top - start) / (PANELS - 0.5), 1e-20)
+        )
         position = (q - start) / width
         member = left & (position < PANELS)
         panel = jnp.where(member, position, 0).astype(jnp.int32)
