@@ -25,6 +25,7 @@ from jaxtyping import Bool, Float, Int
 
 from ..arrays import einsum
 from . import blocked
+from .chunks import Keys, Mask, near_backward, near_forward, scatter
 from .kernel import (
     Cotangents,
     Gradients,
@@ -45,28 +46,6 @@ from .series import PANELS, Pass, Table, each_pass, moments, powers, running, ru
 _CHUNK = 32  # keys, with a mask
 _LONGEST_SUM = 64  # Longer matrix products would lose digits.
 _PASS_COST = 256  # in scores per token
-
-
-class _Keys(NamedTuple):
-    """The keys in chunks, with u = (1, v) so that the total is one more value."""
-
-    k: Float[Array, "B chunks size"]
-    log_weights: Float[Array, "B chunks size"]
-    u: Float[Array, "B chunks C size"]
-    middle: Float[Array, "B 1"]
-    half: Float[Array, "B 1"]
-
-    @property
-    def kappa(self) -> Float[Array, "B chunks size"]:
-        return (self.k - self.middle[..., None]) / self.half[..., None]
-
-
-class _Mask(NamedTuple):
-    """Each query's near chunk, how many keys it sees there, and the keys' way back from sorting."""
-
-    chunk: Int[Array, "B m"]
-    seen: Int[Array, "B m"]
-    inverse: Int[Array, "B n"]
 
 
 class _Kept(NamedTuple):
@@ -97,7 +76,7 @@ def _even_chunk(length: int) -> int:
     return -(-length // -(-length // _LONGEST_SUM))
 
 
-def _prepare(heads: Heads) -> tuple[_Keys, _Mask | None]:
+def _prepare(heads: Heads) -> tuple[Keys, Mask | None]:
     k, v, n = heads.k[..., 0], heads.v, heads.k.shape[1]
     log_weights = jnp.zeros_like(k) if heads.log_weights is None else heads.log_weights
     size, mask = _even_chunk(n), None
@@ -106,11 +85,11 @@ def _prepare(heads: Heads) -> tuple[_Keys, _Mask | None]:
         k, log_weights, v, times = take((k, log_weights, v, heads.key_times), order)
         seen, size = _count_seen(times, heads.query_times), min(_CHUNK, n)
         chunk = jnp.maximum(seen - 1, 0) // size
-        mask = _Mask(chunk, seen - chunk * size, inverse)
+        mask = Mask(chunk, seen - chunk * size, inverse)
     v = in_blocks(v, size).mT
     u = jnp.concatenate([jnp.ones_like(v[:, :, :1]), v], 2)
     chunks = in_blocks(k, size), in_blocks(log_weights, size, -jnp.inf), u
-    return _Keys(*chunks, *_key_range(heads)), mask
+    return Keys(*chunks, *_key_range(heads)), mask
 
 
 def _count_seen(key_times: Array, query_times: Array) -> Int[Array, "B m"]:
@@ -125,41 +104,21 @@ def _count_seen(key_times: Array, query_times: Array) -> Int[Array, "B m"]:
     return jax.lax.cond(in_step, lambda: positions + 1, search)
 
 
-def _exponents(keys: _Keys, mask: _Mask | None, this: Pass) -> tuple[Array, Array]:
+def _exponents(keys: Keys, mask: Mask | None, this: Pass) -> tuple[Array, Array]:
     """c k + log w as [B, chunks, P, size], and its largest value in each chunk, or in them all."""
     exponents = this.centres[:, None, :, None] * keys.k[:, :, None] + keys.log_weights[:, :, None]
     top = exponents.max(-1) if mask else exponents.max(-1).max(1, keepdims=True)
     return exponents, jnp.maximum(top, empty_shift(top.dtype))
 
 
-def _rows(mask: _Mask | None, this: Pass) -> Int[Array, "B m"]:
+def _rows(mask: Mask | None, this: Pass) -> Int[Array, "B m"]:
     """Each query's row in a table whose chunks and panels share one axis."""
     return mask.chunk * PANELS + this.panel if mask else this.panel
 
 
-def _near(q: Array, keys: _Keys, mask: _Mask) -> tuple[Array, Array, list[Array]]:
-    """The scores [B, m, size] of each query's own chunk, with that chunk's k and each of its v."""
-    values = list(jnp.unstack(keys.u, axis=2)[1:])
-    k, log_weights, values = take((keys.k, keys.log_weights, values), mask.chunk)
-    visible = jnp.arange(k.shape[-1])[None, None] < mask.seen[..., None]
-    return jnp.where(visible, q[..., None] * k + log_weights, -jnp.inf), k, values
-
-
-def _scatter(terms: Float[Array, "B m size"], rows: Int[Array, "B m"], count: int) -> Array:
-    """The sum of the terms of each of `count` rows."""
-    # Each stretch of queries adds to its own copy of the rows, which keeps the sums short.
-    heads, m, size = terms.shape
-    copies = min(16, -(-m // 4096))
-    copy = jnp.arange(m)[None] // -(-m // copies)
-    rows = (copy * heads + jnp.arange(heads)[:, None]) * count + rows
-    sums = jnp.zeros((copies * heads * count, size), terms.dtype)
-    sums = sums.at[rows.ravel()].add(terms.reshape(-1, size), mode="promise_in_bounds")
-    return add_up(sums.reshape(copies, heads, count, size), 0)
-
-
 def _expanded_forward(heads: Heads) -> tuple[Sums, Float[Array, "B C m"]]:
     q, (keys, mask) = heads.q[..., 0], _prepare(heads)
-    lowest, channels = empty_shift(q.dtype), keys.u.shape[2]
+    channels = keys.u.shape[2]
 
     def step(this: Pass, found: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         exponents, top = _exponents(keys, mask, this)
@@ -178,11 +137,7 @@ def _expanded_forward(heads: Heads) -> tuple[Sums, Float[Array, "B C m"]]:
     shift, value, slope = each_pass(q, keys.half, step, (zeros[:, :1], zeros, zeros))[0]
     sums = far = Sums(shift[:, 0], value[:, 0], value[:, 1:].mT)
     if mask:
-        scores, _, values = _near(q, keys, mask)
-        shift = jnp.maximum(scores.max(-1), lowest)
-        p = rescale(scores - shift[..., None])
-        near = Sums(shift, p.sum(-1), jnp.stack([add_up(p * v, -1) for v in values], -1))
-        sums = merge(far, near)
+        sums = merge(far, near_forward(q, keys, mask))
     return sums, slope * rescale(far.shift - sums.shift)[:, None]
 
 
@@ -200,7 +155,7 @@ def _expanded_backward(heads: Heads, kept: _Kept, cotangents: Cotangents) -> Gra
         back = jnp.where(top > lowest, -top, lowest)
         if mask:
             terms = powers(z[:, None], scaled).transpose(0, 3, 1, 2)
-            sums = _scatter(jax.lax.collapse(terms, 2), rows, chunks * PANELS)
+            sums = scatter(jax.lax.collapse(terms, 2), rows, chunks * PANELS)
             sums = sums.reshape(count, chunks, PANELS, *terms.shape[2:])
             back, sums = running(Table(back, sums), reverse=True)
         else:
@@ -219,12 +174,8 @@ def _expanded_backward(heads: Heads, kept: _Kept, cotangents: Cotangents) -> Gra
 
     dq, found = add_up(g * kept.slope, 1), (jnp.zeros_like(keys.k), jnp.zeros_like(keys.u))
     if mask:
-        scores, k, values = _near(q, keys, mask)
-        p = rescale(scores - cotangents.shift[..., None])
-        terms = [p * channel[..., None] for channel in jnp.unstack(g, axis=1)]
-        ds = terms[0] + sum(a * v for a, v in zip(terms[1:], values, strict=True))
-        dk, *sums = (_scatter(a, mask.chunk, chunks) for a in (ds * q[..., None], *terms))
-        dq, found = dq + add_up(ds * k, -1), (dk, jnp.stack(sums, 2))
+        near_dq, dk, du = near_backward(q, keys, mask, cotangents.shift, g)
+        dq, found = dq + near_dq, (dk, du)
     dk, du = each_pass(q, keys.half, step, found)[0]
     dw = None if heads.log_weights is None else add_up(du * keys.u, 2)
     of_keys = dk[..., None], du[:, :, 1:].mT, dw

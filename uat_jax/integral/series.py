@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
@@ -13,6 +14,7 @@ from ..arrays import einsum
 from .kernel import empty_shift, rescale, take
 
 PANELS = 16
+_TILE = 128  # chunks whose powers fit a CPU's cache
 
 Carry = TypeVar("Carry")
 
@@ -77,10 +79,12 @@ def powers(
     x: Float[Array, "*a size"], factor: Float[Array, "*a size"]
 ) -> Float[Array, "*a R size"]:
     """factor · x^r."""
-    terms = [factor]
-    for _ in range(_terms(x.dtype) - 1):
-        terms.append(terms[-1] * x)
-    return jnp.stack(terms, -2)
+    # By the bits of r, which XLA makes one loop of. A stack of products would be one loop each.
+    r = np.arange(_terms(x.dtype)).reshape(*[1] * (x.ndim - 1), -1, 1)
+    terms, x = factor[..., None, :], x[..., None, :]
+    for bit in range(int(r.max()).bit_length()):
+        terms, x = terms * jnp.where(r >> bit & 1, x, 1), x * x
+    return terms
 
 
 def moments(
@@ -89,9 +93,20 @@ def moments(
     u: Float[Array, "B chunks C size"],
 ) -> Float[Array, "B chunks P C R"]:
     """Σ weights · u · x^r over each chunk."""
-    terms = powers(x[:, :, None], u)
-    sums = einsum("bapj,bafj->bapf", weights, jax.lax.collapse(terms, 2, 4))
-    return sums.reshape(*sums.shape[:3], *terms.shape[2:4])
+
+    def of_chunk(chunk: tuple[Array, Array, Array]) -> Float[Array, "P C R"]:
+        weights, x, u = chunk
+        terms = powers(x[None], u)
+        # With the panels last, a row of the product fills the CPU's vector registers exactly.
+        sums = einsum("fj,pj->fp", jax.lax.collapse(terms, 0, 2), weights)
+        return jax.lax.optimization_barrier(sums).T.reshape(-1, *terms.shape[:2])
+
+    chunks = jax.tree.map(lambda a: jax.lax.collapse(a, 0, 2), (weights, x, u))
+    if jax.default_backend() == "cpu" and len(chunks[0]) > 4 * _TILE:
+        sums = jax.lax.map(of_chunk, chunks, batch_size=_TILE)
+    else:
+        sums = jax.vmap(of_chunk)(chunks)
+    return sums.reshape(*x.shape[:2], *sums.shape[1:])
 
 
 def series(
