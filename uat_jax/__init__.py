@@ -1,11 +1,12 @@
 """Transformers on measures, and the maps that they approximate."""
 
-from . import contexts, targets
+from . import analysis, contexts, targets
+from .analysis import worst_case
 from .attention import MeasureAttention, gamma, laplace_transform
 from .baselines import ContextFreeMLP, DeepSets
 from .integral import Sharded, attend
-from .laws import law_violations
-from .maps import InContextMap, causal, compose, push_forward, tokenwise
+from .laws import causality_violations, law_violations
+from .maps import InContextMap, WithTime, causal, compose, push_forward, tokenwise
 from .measure import Measure, stack
 from .transformer import MeasureTransformer
 from .transport import Distance, wasserstein
@@ -19,8 +20,11 @@ __all__ = [
     "MeasureAttention",
     "MeasureTransformer",
     "Sharded",
+    "WithTime",
+    "analysis",
     "attend",
     "causal",
+    "causality_violations",
     "compose",
     "contexts",
     "gamma",
@@ -31,4 +35,5 @@ __all__ = [
     "targets",
     "tokenwise",
     "wasserstein",
+    "worst_case",
 ]

@@ -63,11 +63,9 @@ def law_violations(
 
     base = call(points, weights, times, x, t)
     expected = np.asarray(evaluate(base))
-    scale = float(np.abs(expected).max()) or 1.0
 
     def gap(found: Any, wanted: Any = expected) -> float:
-        difference = np.abs(np.asarray(found) - np.asarray(wanted)).max() / scale
-        return float(difference) if np.isfinite(difference) else np.inf
+        return _gap(found, wanted, expected)
 
     order, twice = rng.permutation(n), np.r_[:n, rng.choice(present, 2, replace=True)]
     far = np.concatenate([points, rng.uniform(2, 5, (2, mu.d)).astype(points.dtype)])
@@ -103,3 +101,40 @@ def law_violations(
         warped = [clock[np.searchsorted(ticks, s)] for s in (times, t)]
         found["clock"] = gap(evaluate(call(points, weights, warped[0], x, warped[1])))
     return found
+
+
+def causality_violations(f: InContextMap, mu: Measure, *, seed: int = 0) -> dict[str, float]:
+    """How far f is from Theorem 2's two conditions at mu, relative to its largest output.
+
+    "causality" (Eq. 20) is f(μ, x, t) = f(μ_t, x, t). "identifiability" (Eq. 21) is
+    f(μ_t, x, t) = f(μ_t, x, t') whenever μ_t = μ_t', which holds for every t' > t once the later
+    atoms are gone. Both are tried at up to 16 of mu's times. This is evidence, not a proof.
+
+    Args:
+        f: A map that `jax.jit` can trace, called as `f(mu, x, t)`.
+        mu: One concrete context, with mass at two or more times.
+        seed: Fixes the queries.
+    """
+    times = np.unique(
+        np.asarray(mu.times)[np.asarray(mu.weights) > 0] if mu.times is not None else []
+    )
+    if len(times) < 2:
+        raise ValueError("The context needs mass at two or more times: Measure(..., times=...).")
+    rng = np.random.default_rng(seed)
+    x = jnp.asarray(rng.uniform(-1, 1, (4, mu.d)), mu.points.dtype)
+    evaluate = jax.jit(lambda mu, t: f(mu, x, jnp.full(len(x), t)))
+    earlier = rng.permutation(len(times) - 1)[:16]
+    # Normalised on both sides, so that a map that reads the total weight is not blamed here.
+    mu, answers = mu.normalized(), []
+    for t, following in zip(times[earlier], times[earlier + 1], strict=True):
+        past = mu.until(t)
+        calls = (mu, t), (past, t), (past, following), (past, times[-1])
+        answers.append([evaluate(*call) for call in calls])
+    whole, cut, *later = np.asarray(answers).swapaxes(0, 1)
+    return {"causality": _gap(whole, cut, whole), "identifiability": _gap(later, cut, whole)}
+
+
+def _gap(found: Any, wanted: Any, outputs: Any) -> float:
+    difference = np.abs(np.asarray(found) - np.asarray(wanted)).max()
+    difference /= float(np.abs(outputs).max()) or 1.0
+    return float(difference) if np.isfinite(difference) else np.inf

@@ -100,6 +100,29 @@ def compose(*maps: InContextMap) -> Composition:
     return Composition(reversed(maps))
 
 
+class WithTime(nnx.Module):
+    """f on tokens that have their time as one more coordinate, or 0 if there are no times.
+
+    Attention alone knows only the order of the times.
+    """
+
+    breaks = ("clock",)
+
+    def __init__(self, f: InContextMap) -> None:
+        self.f = nnx.data(f)
+
+    def __call__(self, mu: Measure, x: Points | None = None, t: Times | None = None) -> Outputs:
+        def extended(points: Array, times: Array | None) -> Array:
+            times = jnp.zeros(len(points)) if times is None else times
+            return jnp.column_stack([points, times.astype(points.dtype)])
+
+        context = mu.replace(points=extended(mu.points, mu.times))
+        if x is None and t is None:
+            return self.f(context)
+        x, t = resolve_queries(mu, x, t)
+        return self.f(context, extended(x, t), t)
+
+
 def tokenwise(function: Callable[[Float[Array, "m d"]], Outputs]) -> InContextMap:
     """The in-context map that ignores its context and applies `function` to the queries."""
 

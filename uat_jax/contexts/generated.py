@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 from jaxtyping import Float, PRNGKeyArray
 
 from ..arrays import einsum, require_positive
@@ -127,6 +128,21 @@ class Generated:
     def _cloud(self, family: Float[Array, ""], shape: Shape, noise: Noise) -> Cloud:
         clouds = jnp.stack([FAMILIES[name](shape, noise) for name in self.families])
         return clouds[(family * len(self.families)).astype(int)]
+
+
+def bouncing(
+    key: PRNGKeyArray, d: int, particles: int, slices: int, speed: ArrayLike, sigma: ArrayLike
+) -> Measure:
+    """Particles that fly at one speed and bounce off the walls, seen at evenly spaced times.
+
+    Time 0 has the mass sigma, so the context lies in Lip_C^σ for C = speed.
+    """
+    u = 2 * jax.random.uniform(key, (2, particles, d)) - 1
+    velocity = speed * u[1] / jnp.maximum(jnp.linalg.norm(u[1], axis=1, keepdims=True), 1e-9)
+    times = jnp.linspace(0, 1, slices)
+    points = jnp.abs((u[0][None] + times[:, None, None] * velocity[None] - 1) % 4 - 2) - 1
+    masses = jnp.where(times == 0, sigma, (1 - jnp.asarray(sigma)) / (slices - 1))
+    return Measure(points.reshape(-1, d), masses.repeat(particles), times.repeat(particles))
 
 
 def truncate(key: PRNGKeyArray, mu: Measure, smallest: int) -> Measure:

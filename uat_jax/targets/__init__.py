@@ -1,19 +1,24 @@
-"""Continuous in-context maps to approximate. On a context with times, each acts on μ_t."""
+"""In-context maps to approximate. On a context with times, each continuous one acts on μ_t."""
 
 from .base import Target
 from .entropic import EntropicMap
 from .moments import Center, Ridge, Standardize, Whiten
+from .outside import LookAhead, MeanTime, Split, TokenCount
 from .smoothed import Score, SmoothedCDF
 from .teacher import RandomTransformer
 
 __all__ = [
     "Center",
     "EntropicMap",
+    "LookAhead",
+    "MeanTime",
     "RandomTransformer",
     "Ridge",
     "Score",
     "SmoothedCDF",
+    "Split",
     "Standardize",
     "Target",
+    "TokenCount",
     "Whiten",
 ]

@@ -25,7 +25,7 @@ def exact(
 
     def on_host(*arrays: Any) -> tuple[np.ndarray, np.ndarray]:
         x, a, y, b = (np.asarray(array, np.float64) for array in arrays)
-        value, converged = _solve(x[a > 0], a[a > 0], y[b > 0], b[b > 0], p, max_iterations)
+        value, converged = solve(x[a > 0], a[a > 0], y[b > 0], b[b > 0], p, max_iterations)
         return np.asarray(value, dtype), np.asarray(converged)
 
     if not any(isinstance(array, jax.core.Tracer) for array in arrays):
@@ -39,7 +39,7 @@ def _no_gradient(*_: Any) -> NoReturn:
     raise TypeError('The exact distance has no gradient. Pass method="sinkhorn" or "sliced".')
 
 
-def _solve(
+def solve(
     x: np.ndarray, a: np.ndarray, y: np.ndarray, b: np.ndarray, p: float, max_iterations: int
 ) -> tuple[float, bool]:
     if not (len(a) and len(b) and all(np.isfinite(array).all() for array in (x, a, y, b))):

@@ -1,0 +1,28 @@
+"""What the theorems claim, made measurable. Everything here takes any in-context map."""
+
+from .construction import compile_products
+from .floors import Twins, floor, twins
+from .lipschitz import Steepest, local_lipschitz
+from .products import SumOfProducts, fit_products
+from .rates import Rate, fit_rate
+from .recovery import recover_measure
+from .regularity import Regularity, regularity
+from .search import Witness, worst_case
+
+__all__ = [
+    "Rate",
+    "Regularity",
+    "Steepest",
+    "SumOfProducts",
+    "Twins",
+    "Witness",
+    "compile_products",
+    "fit_products",
+    "fit_rate",
+    "floor",
+    "local_lipschitz",
+    "recover_measure",
+    "regularity",
+    "twins",
+    "worst_case",
+]
