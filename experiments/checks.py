@@ -9,12 +9,13 @@ import numpy as np
 from uat_jax import Measure, law_violations
 from uat_jax.laws import LAWS
 
-from . import memory
+from . import constructed, memory
 from .config import Config
 from .errors import InputError, describe, warn
 from .evaluate import context_count, contexts_at_once, query_count, require_valid, sizes
+from .learner import Learner
 from .problem import Example, Problem, ask
-from .train import Learner, steps_per_scan
+from .train import steps_per_scan
 
 MAX_DEPTH = 256
 MAX_TOKENS = 2**24
@@ -52,6 +53,11 @@ def check_limits(config: Config) -> None:
         raise InputError(f"train.tokens and eval.sizes can be at most {MAX_TOKENS:,}.")
 
 
+def check_start(config: Config, problem: Problem, learner: Learner) -> None:
+    if config.train.init == "construction":
+        constructed.check(config, problem, learner)
+
+
 def check_memory(config: Config, problem: Problem, learner: Learner) -> None:
     sizes_of_model = "the model's depth, width or MLP size"
     # The gradient, two moments, SOAP's bases and a copy of each.
@@ -64,7 +70,7 @@ def check_memory(config: Config, problem: Problem, learner: Learner) -> None:
     keys = f"train.tokens, train.batch_size, data.dim, or {sizes_of_model}"
     memory.require(memory.peak_bytes(batches), "Training", keys)
     batch = jax.eval_shape(lambda: jax.tree.map(lambda leaf: leaf[0], batches()))
-    needed = state + memory.peak_bytes(jax.grad(learner.loss), learner.shapes, batch)
+    needed = state + memory.peak_bytes(jax.grad(learner.loss, has_aux=True), learner.shapes, batch)
     memory.require(needed, "Training", keys)
 
     n = max(sizes(config, problem))

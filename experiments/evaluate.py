@@ -33,7 +33,9 @@ class Exam(NamedTuple):
 
 
 class Row(NamedTuple):
-    n: int
+    """A line of results.csv. n is infinite for a continuous context."""
+
+    n: float
     metric: str
     value: float
     contexts: int
@@ -74,11 +76,11 @@ def exams(config: Config, problem: Problem) -> Iterator[Exam]:
         batch = mu, np.asarray(keys)[: len(mu.points)]
         m = query_count(settings, problem.target, n)
         m = mu.n if m == n else m  # The contexts may be padded beyond n.
-        atoms = _in_pieces(partial(problem.ask_each, "atoms", m), batch, mu.n)
+        atoms = in_pieces(partial(problem.ask_each, "atoms", m), batch, mu.n)
         if settings.queries == "atoms":
             judged, method = atoms, "all atoms" if m >= n else f"{m} sampled atoms"
         else:
-            judged = _in_pieces(partial(problem.ask_each, "domain", m), batch, mu.n)
+            judged = in_pieces(partial(problem.ask_each, "domain", m), batch, mu.n)
             method = f"{m} uniform queries"
         for examples in (atoms, judged):
             require_valid(examples, f"evaluation context of {n} tokens")
@@ -105,7 +107,7 @@ def evaluate(
 ) -> Iterator[Row]:
     """`rel_rmse`, `max_error` and `w2_output` at each size, summed in float64."""
     for n, judged, atoms, method in exams:
-        answers = _in_pieces(predict, judged, judged.mu.n).astype(np.float64)
+        answers = in_pieces(predict, judged, judged.mu.n).astype(np.float64)
         y, share = np.asarray(judged.y, np.float64), np.asarray(judged.share, np.float64)
         errors = np.where(share > 0, np.linalg.norm(answers - y, axis=-1), 0)
         if not np.isfinite(errors).all():
@@ -117,7 +119,7 @@ def evaluate(
         yield Row(n, "max_error", errors.max(), len(y), method)
 
         few = jax.tree.map(lambda leaf: leaf[: settings.w2_contexts], atoms)
-        images = answers if judged is atoms else _in_pieces(predict, few, few.mu.n)
+        images = answers if judged is atoms else in_pieces(predict, few, few.mu.n)
         yield _w2_output(n, images[: len(few.y)], few, settings)
 
 
@@ -150,7 +152,7 @@ def _w2_output(n: int, images: Answers, examples: Example, settings: Eval) -> Ro
     )
 
 
-def _in_pieces(function: Callable[[Any], Any], batch: Any, n: int) -> Any:
+def in_pieces(function: Callable[[Any], Any], batch: Any, n: int) -> Any:
     """`function` over a batch of contexts of n tokens, in pieces of one shape, on the host."""
     batch = jax.tree.map(np.asarray, batch)
     count, size = len(jax.tree.leaves(batch)[0]), contexts_at_once(n)

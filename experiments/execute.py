@@ -42,19 +42,28 @@ def _complete(job: Job, title: str, tracker: Tracker) -> None:
         params = job.run.checkpoints.model(job.learner.shapes)
     else:
         params = _train(job, title, tracker)
-    try:
-        rows = list(evaluate(partial(job.learner.predict, params), job.exams, job.config.eval))
-    except Exception as error:
-        job.run.fail_evaluation(job.evaluation, _reason(error))
-        raise
-    evaluation = {
-        "settings": job.eval_settings,
-        "rows": [
-            row._asdict() | {"value": None if math.isnan(row.value) else float(row.value)}
-            for row in rows
-        ],
-    }
-    job.run.save_evaluation(job.evaluation, evaluation)
+    for name, settings in job.evaluations.items():
+        if job.run.has_evaluation(name):
+            continue
+        try:
+            if "study.name" in settings:
+                rows, tables = job.study.measure(job, params)
+            else:
+                predict = partial(job.learner.predict, params)
+                rows, tables = list(evaluate(predict, job.exams, job.config.eval)), {}
+        except Exception as error:
+            job.run.fail_evaluation(name, _reason(error))
+            raise
+        found = {"rows": [row._asdict() for row in rows]} | ({"tables": tables} if tables else {})
+        job.run.save_evaluation(name, {"settings": settings} | jax.tree.map(_plain, found))
+
+
+def _plain(value: Any) -> Any:
+    """A number as JSON can hold it."""
+    value = value.item() if hasattr(value, "item") else value
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value
 
 
 def _train(job: Job, title: str, tracker: Tracker) -> Any:
@@ -91,7 +100,7 @@ def _train(job: Job, title: str, tracker: Tracker) -> Any:
 
     try:
         with bar:
-            params, curve = train(config, problem, job.learner, run.checkpoints, report)
+            params, curve = train(job, run.checkpoints, report)
         run.finish(params, curve, time.monotonic() - started)
     except Exception as error:
         run.fail(_reason(error))

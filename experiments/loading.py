@@ -13,8 +13,9 @@ from uat_jax import InContextMap
 from uat_jax.arrays import default_float
 
 from . import files
-from .config import build
+from .components import build
 from .errors import InputError, warn
+from .learner import model_builder
 from .rundir import RunDir
 
 
@@ -37,13 +38,9 @@ class Run:
         if self.config.x64 and default_float() != "float64":
             warn(f"{run.path} was trained in float64. Set jax_enable_x64 to keep its precision.")
 
-        sizes = {name: self.manifest[name] for name in ("d", "d_out")}
-        sizes["saved_code"] = run.path / "source" / "model"
-        graph, shapes = nnx.split(
-            nnx.eval_shape(
-                lambda: build("model", self._settings["model"], **sizes, rngs=nnx.Rngs(0))
-            )
-        )
+        sizes = self.manifest["d"], self.manifest["d_out"]
+        make = model_builder(self._settings, *sizes, run.path / "source" / "model")
+        graph, shapes = nnx.split(nnx.eval_shape(lambda: make(nnx.Rngs(0))))
         self.model: Any = nnx.merge(graph, run.checkpoints.model(shapes))
 
     @cached_property

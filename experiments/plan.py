@@ -3,23 +3,25 @@
 import hashlib
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 from . import checks
-from .config import Config, canonical, flatten, own_code
+from .adversary import Adversary
+from .components import build, user_code
+from .config import OFF, Config, canonical, flatten
 from .evaluate import Exam, exams, sizes
+from .learner import Learner, loss_power
 from .problem import Problem, numerics
 from .rundir import RunDir
-from .train import Learner
+from .studies import Study
 from .usercode import UserFunction
 
 # Raise it when a release changes the numbers that the same settings give.
 NUMERICS = 1
 
-_TRAINING = {"seed", "masked", "queries", "x64", "precision"}
+_TRAINING = {"seed", "masked", "queries", "x64", "precision", "append_time"}
 _TRAINING |= {"target", "data", "model", "optimizer", "train"}
 _COSMETIC = ("target.label", "target.default_dim", "train.checkpoint_seconds")
 
@@ -28,6 +30,10 @@ _Value = TypeVar("_Value")
 
 def digest(*settings: Any) -> str:
     return hashlib.sha256(canonical(*settings).encode()).hexdigest()[:12]
+
+
+def _source_digest(code: UserFunction) -> str:
+    return digest({name: hashlib.sha256(text).hexdigest() for name, text in code.files.items()})
 
 
 class _Shared(dict[str, Any]):
@@ -41,11 +47,12 @@ class _Shared(dict[str, Any]):
 
 @dataclass(frozen=True)
 class Job:
-    """One training run and one evaluation of it."""
+    """One training run and its evaluations. `cases` are those of the sweep that ask for it."""
 
     config: Config
     problem: Problem
-    _shared: _Shared
+    shared: _Shared
+    cases: list[str | None] = field(default_factory=list)
 
     @cached_property
     def code(self) -> dict[str, UserFunction]:
@@ -53,48 +60,63 @@ class Job:
         found = {}
         for group in ("target", "data", "model", "optimizer"):
             component = getattr(self.config, group)
-            found[group] = self._shared.once(partial(own_code, group, component), group, component)
+            found[group] = self.shared.once(partial(user_code, group, component), group, component)
         return {group: code for group, code in found.items() if code} | self.problem.code
 
     @cached_property
     def settings(self) -> dict[str, Any]:
         """Everything that affects training, under dotted keys, with digests of the user's files."""
-        settings = flatten(self.config.model_dump(mode="json", include=_TRAINING))
+        train = self.config.train
+        used = {"adversary": train.adversarial, "construction": train.init == "construction"}
+        sections = _TRAINING | {name for name, on in used.items() if on}
+        settings = flatten(self.config.model_dump(mode="json", include=sections))
         settings = {key: value for key, value in settings.items() if key not in _COSMETIC}
         for group, code in self.code.items():
-            sources = {name: hashlib.sha256(text).hexdigest() for name, text in code.files.items()}
-            settings |= {f"{group}.function": code.name, f"{group}.source": digest(sources)}
+            settings |= {f"{group}.function": code.name, f"{group}.source": _source_digest(code)}
         if self.problem.source.contents is not None:
             settings["data.contents"] = self.problem.source.contents
         return settings | {"numerics": NUMERICS}
 
     @cached_property
-    def eval_settings(self) -> dict[str, Any]:
-        return flatten({"eval": self.config.eval.model_dump(mode="json")})
+    def evaluations(self) -> dict[str, dict[str, Any]]:
+        """The settings of the standard evaluation and then the study's, by their files' names."""
+        found = [flatten({"eval": self.config.eval.model_dump(mode="json")})]
+        if type(self.study) is not Study:
+            found.append(found[0] | flatten({"study": self.config.study}))
+            if code := user_code("study", self.config.study):
+                found[1]["study.source"] = _source_digest(code)
+        return {digest(settings): settings for settings in found}
+
+    @cached_property
+    def findings(self) -> list[dict[str, Any]]:
+        """The content of the evaluations, once the job is done."""
+        return [self.run.evaluation(name) for name in self.evaluations if self.study.trains]
+
+    @property
+    def study(self) -> Study:
+        return self.shared.once(partial(build, "study", self.config.study), self.config.study)
 
     @cached_property
     def run(self) -> RunDir:
-        settings = self.settings
+        settings = {k: v for k, v in self.settings.items() if k not in OFF or OFF[k] != v}
         if "data.contents" in settings:  # It says all, wherever and however the file was saved.
             kept = ("data.name", "data.source", "data.contents")
             settings = {k: v for k, v in settings.items() if k in kept or not k.startswith("data.")}
         depth = f"-depth{settings['model.depth']}" if "model.depth" in settings else ""
         name = f"{settings['target.name']}-{settings['model.name']}{depth}-seed{settings['seed']}"
         name = re.sub(r"[^\w.-]", "_", name)[:100]
-        return RunDir(self.output_dir / "runs" / f"{name}-{digest(settings)}")
-
-    @property
-    def output_dir(self) -> Path:
-        return Path(self.config.output_dir).expanduser()
-
-    @property
-    def evaluation(self) -> str:
-        """The name of this job's evaluation in the run's folder."""
-        return digest(self.eval_settings)
+        return RunDir(self.config.folder / "runs" / f"{name}-{digest(settings)}")
 
     @property
     def done(self) -> bool:
-        return self.run.finished and self.evaluation in self.run.evaluations()
+        if not self.study.trains:
+            return True
+        return self.run.finished and all(map(self.run.has_evaluation, self.evaluations))
+
+    @property
+    def target_label(self) -> str:
+        code, target = self.problem.code.get("target"), self.config.target
+        return str(target.get("label") or (code.attribute if code else target["name"]))
 
     @property
     def typical_size(self) -> int:
@@ -104,19 +126,27 @@ class Job:
     @property
     def learner(self) -> Learner:
         c = self.config
-        key = id(self.problem), c.model, c.optimizer, c.train.steps
-        return self._shared.once(lambda: Learner(c, self.problem), "learner", *key)
+        key = id(self.problem), c.model, c.optimizer, c.train.steps, c.append_time, loss_power(c)
+        return self.shared.once(lambda: Learner(c, self.problem), "learner", *key)
+
+    @property
+    def adversary(self) -> Adversary | None:
+        c = self.config
+        if not c.train.adversarial:
+            return None
+        key = id(self.learner), c.adversary, c.queries, c.train
+        return self.shared.once(lambda: Adversary(c, self.problem, self.learner), "adversary", *key)
 
     @property
     def exams(self) -> list[Exam]:
         key = id(self.problem), self.config.eval, sizes(self.config, self.problem)
-        return self._shared.once(lambda: list(exams(self.config, self.problem)), "exams", *key)
+        return self.shared.once(lambda: list(exams(self.config, self.problem)), "exams", *key)
 
 
 def plan(configs: Sequence[Config]) -> list[Job]:
     """A job for each distinct run and evaluation. Reads the user's files, and writes nothing."""
     shared = _Shared()
-    jobs: dict[tuple[Path, str], Job] = {}
+    jobs: dict[tuple[Any, ...], Job] = {}
     for config in configs:
         checks.check_device(config)
         checks.check_limits(config)
@@ -126,7 +156,7 @@ def plan(configs: Sequence[Config]) -> list[Job]:
             problem = shared.once(partial(Problem, config), "problem", *key)
         config = config.model_copy(update={"data": config.data | {"dim": problem.d}})
         job = Job(config, problem, shared)
-        jobs.setdefault((job.run.path, job.evaluation), job)
+        jobs.setdefault((job.run.path, *job.evaluations), job).cases.append(config.case)
     return list(jobs.values())
 
 
@@ -134,7 +164,8 @@ def preflight(jobs: Sequence[Job]) -> None:
     """Raises an InputError for whatever would stop one of the jobs, the quick checks first."""
     for job in jobs:
         with numerics(job.config):
-            job.learner  # noqa: B018  Building it checks the model's settings.
+            checks.check_start(job.config, job.problem, job.learner)
+            job.study.check(job)
     for job in _one_each(jobs, lambda j: (id(j.learner), j.config.train, j.config.eval)):
         with numerics(job.config):
             checks.check_memory(job.config, job.problem, job.learner)

@@ -14,13 +14,14 @@ from jaxtyping import Float, Int, PRNGKeyArray, Real
 from uat_jax import InContextMap, Measure
 
 from .compilation import jit
-from .config import Config, Queries, build
+from .components import build
+from .config import Config, Queries
 from .data import Source
 from .errors import InputError
 from .usercode import UserFunction
 
 # Separate streams of random numbers, so that no seed trains on what is evaluated.
-INIT, TRAIN, EVAL = range(3)
+INIT, TRAIN, EVAL, ADVERSARY, CONSTRUCTION, STUDY = range(6)
 
 
 def stream(seed: int | Array, purpose: int) -> PRNGKeyArray:
@@ -82,6 +83,7 @@ class Problem:
         self.target: InContextMap = build("target", config.target)
         self.sampler = self.source.sampler()
         self.d = self.source.dim
+        self.answers = jit(jax.vmap(lambda example: example.answer(self.target)))
         self._draw = jit(partial(_draw, self.target), static_argnums=(3, 4, 5, 6))
         self.ask_each = jit(partial(_ask_each, self.target), static_argnums=(0, 1))
         try:

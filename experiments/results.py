@@ -1,12 +1,14 @@
 """Tables, made from the run folders alone."""
 
 import json
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from .config import OFF
 from .errors import InputError, warn
 from .rundir import RunDir
 
@@ -14,6 +16,13 @@ Settings = Mapping[str, Any]
 
 _NAMED = {"target.name": "target", "model.name": "model", "model.depth": "depth", "seed": "seed"}
 _MEASURED = ["n", "metric", "value", "contexts", "method"]
+
+
+def owner(key: str) -> str:
+    """The key whose value brings this one with it."""
+    section = key.partition(".")[0]
+    switches = {"adversary": "train.adversarial", "construction": "train.init"}
+    return switches.get(section, f"{section}.name")
 
 
 def varying(settings: Iterable[Settings]) -> list[str]:
@@ -25,7 +34,7 @@ def varying(settings: Iterable[Settings]) -> list[str]:
     settings = list(settings)
     found = []
     for key in sorted({key for one in settings for key in one}):
-        name = f"{key.partition('.')[0]}.name"
+        name = owner(key)
         having = [one for one in settings if key in one]
         names = {one.get(name) for one in having}
         lacking = any(key not in one and one.get(name) in names for one in settings)
@@ -44,11 +53,17 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def table(evaluations: Sequence[tuple[str, Settings, list[dict[str, Any]]]]) -> pd.DataFrame:
-    """One row per run, size and metric, from each run's name, settings and measured rows."""
-    extra = [
-        key for key in varying(settings for _, settings, _ in evaluations) if key not in _NAMED
-    ]
+def table(
+    evaluations: Sequence[tuple[str, Settings, list[dict[str, Any]]]],
+    measured: Sequence[str] = _MEASURED,
+    always: Sequence[str] = (),
+) -> pd.DataFrame:
+    """One row per measured row, from each run's name, settings and rows.
+
+    Its columns are the run, the `measured` keys, and the settings that vary or are in `always`.
+    """
+    keys = [*always, *varying(settings for _, settings, _ in evaluations)]
+    extra = [key for key in dict.fromkeys(keys) if key not in _NAMED]
     records = [
         {"run": run}
         | {column: settings.get(key) for key, column in _NAMED.items()}
@@ -57,8 +72,10 @@ def table(evaluations: Sequence[tuple[str, Settings, list[dict[str, Any]]]]) -> 
         for run, settings, rows in evaluations
         for row in rows
     ]
-    frame = pd.DataFrame(records, columns=["run", *_NAMED.values(), *_MEASURED, *extra])
-    return frame.astype({"depth": "Int64", "value": float})
+    frame = pd.DataFrame(records, columns=["run", *_NAMED.values(), *measured, *extra])
+    if "n" in frame and frame.n.dtype == object:  # Sizes stay whole numbers beside "inf".
+        frame["n"] = pd.Series([math.inf if n == "inf" else n for n in frame.n], dtype=object)
+    return frame.astype({"depth": "Int64"} | ({"value": float} if "value" in frame else {}))
 
 
 def every_finished_run(output_dir: Path) -> pd.DataFrame:
@@ -69,7 +86,7 @@ def every_finished_run(output_dir: Path) -> pd.DataFrame:
         try:
             if (manifest := run.manifest()).get("status") == "finished":
                 evaluations += [
-                    (path.name, manifest["settings"] | found["settings"], found["rows"])
+                    (path.name, OFF | manifest["settings"] | found["settings"], found["rows"])
                     for found in run.evaluations().values()
                 ]
         except InputError as error:
@@ -82,6 +99,7 @@ def over_seeds(results: pd.DataFrame) -> pd.DataFrame:
 
     A value that one seed lacks is lacking for all: the others would flatter the result.
     """
+    results = results if "method" in results else results.assign(method="")
     keys = [c for c in results if c not in ("run", "seed", "value", "method")]
     groups = results.groupby(keys, dropna=False, sort=False)
     summary = groups.agg(

@@ -13,7 +13,7 @@ from . import files, sweep
 from .config import Config
 from .errors import InputError
 
-_GROUPS = ("exp", "budget", "target", "data", "model", "optimizer", "logger")
+_GROUPS = ("exp", "budget", "target", "data", "model", "optimizer", "study", "logger")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -25,8 +25,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             settings = [config.model_dump(mode="json") for config in configs]
             print(yaml.safe_dump_all(settings, sort_keys=False, allow_unicode=True), end="")
             return 0
-        for folder in {Path(config.output_dir).expanduser() for config in configs}:
-            for path in (folder, folder / "runs", folder / "figures"):
+        for folder in {config.folder for config in configs}:
+            for path in (folder, folder / "runs", folder / "figures", folder / "tables"):
                 files.require_writable(path)
         return _run(configs)
     except (InputError, OSError) as error:
@@ -65,8 +65,8 @@ def _run(configs: Sequence[Config]) -> int:
         else:
             print(f"{title}: done in {time.monotonic() - started:.0f} s", flush=True)
 
-    for folder in dict.fromkeys(job.output_dir for job in jobs):
-        report(folder, [job for job in jobs if job.output_dir == folder])
+    for folder in dict.fromkeys(job.config.folder for job in jobs):
+        report(folder, [job for job in jobs if job.config.folder == folder])
     if failures:
         print(f"\nerror: {len(failures)} failed, and no table holds them:", file=sys.stderr)
         for path, reason in failures.items():

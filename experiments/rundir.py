@@ -100,15 +100,20 @@ class RunDir:
         if not (path := self.path / "evaluations" / f"{name}.failed").exists():
             files.write(path, f"{reason}\n")
 
+    def has_evaluation(self, name: str) -> bool:
+        return (self.path / "evaluations" / f"{name}.json").exists()
+
+    def evaluation(self, name: str) -> dict[str, Any]:
+        """Its `settings` and `rows`, and a study's `tables`."""
+        path = self.path / "evaluations" / f"{name}.json"
+        try:
+            return files.read_json(path)
+        except ValueError as error:
+            raise InputError(f"{path} is damaged. Delete it to evaluate again.") from error
+
     def evaluations(self) -> dict[str, dict[str, Any]]:
-        """The settings and rows of each evaluation, by its name."""
-        found = {}
-        for path in sorted((self.path / "evaluations").glob("*.json")):
-            try:
-                found[path.stem] = files.read_json(path)
-            except ValueError as error:
-                raise InputError(f"{path} is damaged. Delete it to evaluate again.") from error
-        return found
+        names = sorted(path.stem for path in (self.path / "evaluations").glob("*.json"))
+        return {name: self.evaluation(name) for name in names}
 
     def _set(self, **fields: Any) -> None:
         files.write_json(self.path / "manifest.json", {"format": FORMAT} | self.manifest() | fields)

@@ -5,7 +5,7 @@ multirun, so that every run is known and checked before the first one trains.
 """
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,14 @@ _TEXT = ("output_dir", "target.label", "data.delimiter", "data.decimal", "data.d
 _COMPOSED = ("hydra.searchpath", "hydra.sweeper.params", "hydra.mode")
 
 
+def _per_budget(smoke: Any, default: Any, paper: Any, *, _root_: DictConfig) -> Any:
+    name = OmegaConf.select(_root_, "budget.name")
+    return {"smoke": smoke, "paper": paper}.get(name, default)
+
+
+OmegaConf.register_new_resolver("per_budget", _per_budget, replace=True)
+
+
 def options(group: str, folders: Sequence[Path] = ()) -> list[str]:
     """The names that `group=NAME` can take."""
     return sorted(path.stem for top in (CONF, *folders) for path in (top / group).glob("*.yaml"))
@@ -52,24 +60,52 @@ def expand(arguments: Sequence[str], folders: Sequence[Path] = ()) -> list[Confi
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         lines = [line.strip() for line in str(error).splitlines() if line.strip()]
         raise InputError(f"Cannot read the settings. {' '.join(lines[:4])}") from error
+    if not configs:
+        raise InputError("These cases need times, so there is nothing to run. Set masked=true.")
     return list({canonical(config): config for config in configs}.values())
 
 
 def _runs(typed: list[Override], folders: tuple[Path, ...]) -> Iterator[Config]:
-    base = _compose(typed, folders)
     given = {override.key_or_group for override in typed}
-    swept = [_parse(f"{key}={value}") for key, value in (base.hydra.sweeper.params or {}).items()]
-    for chosen in _product([o for o in swept if o.key_or_group not in given]):
-        composed = _compose([*chosen, *typed], folders)
-        settings = _resolve(composed)
-        if "model.depth" not in given and "depth" not in _model(settings["model"], folders):
-            settings["model"].pop("depth", None)  # A sweep over depth passes a baseline by.
-        config = validate(settings)
-        yield config
-        for name in config.baselines:
-            if name != config.model["name"]:
-                baseline = _resolve(_compose([_parse(f"model={name}")], folders))["model"]
-                yield validate(settings | {"model": baseline})
+    params = _compose(typed, folders).hydra.sweeper.params or {}
+    for swept in _product(_overrides(params, given)):
+        for chosen in _cases(swept, typed, folders):
+            settings = _resolve(_compose([*chosen, *typed], folders))
+            if "model.depth" not in given and "depth" not in _model(settings["model"], folders):
+                settings["model"].pop("depth", None)  # A sweep over depth passes a baseline by.
+            config = validate(settings)
+            yield config
+            for name in config.baselines:
+                if name != config.model["name"]:
+                    baseline = _resolve(_compose([_parse(f"model={name}")], folders))["model"]
+                    yield validate(settings | {"model": baseline})
+
+
+def _overrides(params: Mapping[Any, Any], given: set[str]) -> list[Override]:
+    return [_parse(f"{key}={value}") for key, value in params.items() if key not in given]
+
+
+def _cases(
+    swept: list[Override], typed: list[Override], folders: tuple[Path, ...]
+) -> Iterator[list[Override]]:
+    """`swept` with each setting of its case, if the experiment has cases."""
+    composed = _compose([*swept, *typed], folders)
+    cases, given = composed.get("cases") or {}, {o.key_or_group for o in typed}
+    if composed.case is None:
+        yield swept
+        return
+    if composed.case not in cases:
+        raise InputError(f"There is no case {composed.case}. {choices(str(composed.case), cases)}")
+    params = cases[composed.case]
+    if params.get("masked") is True and "masked" in given and not composed.masked:
+        return  # The case has no meaning without times.
+    for chosen in _product(_overrides(params, given)):
+        # A case's keys for generated data pass the user's own data by.
+        groups = [o for o in (*swept, *chosen, *typed) if options(o.key_or_group, folders)]
+        data = _compose(groups, folders).data
+        absent = {o.key_or_group for o in chosen if o.key_or_group.startswith("data.")}
+        absent -= {f"data.{key}" for key in data}
+        yield [*swept, *(o for o in chosen if o.key_or_group not in absent)]
 
 
 def _model(model: dict[str, Any], folders: tuple[Path, ...]) -> Any:
@@ -80,7 +116,7 @@ def _model(model: dict[str, Any], folders: tuple[Path, ...]) -> Any:
 
 
 def _resolve(composed: DictConfig) -> dict[str, Any]:
-    keys = [str(key) for key in composed if key != "hydra"]
+    keys = [str(key) for key in composed if key not in ("hydra", "cases")]
     settings = OmegaConf.masked_copy(composed, keys)
     return OmegaConf.to_container(settings, resolve=True, throw_on_missing=True)  # type: ignore[return-value]
 

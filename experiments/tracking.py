@@ -39,7 +39,7 @@ class Tracker:
         self.curve(lambda first: self.job.run.curve()[first:])
         if self.run is None:
             return
-        rows = self.job.run.evaluations()[self.job.evaluation]["rows"]
+        rows = [row for found in self.job.findings for row in found["rows"]]
         with self._guarded():
             self.run.summary.update({f"{r['metric']}/n={r['n']}": r["value"] for r in rows})
             files.write(_receipt(self.job), "")
@@ -80,8 +80,8 @@ def log_report(config: Config, summary: pd.DataFrame, figures: Sequence[Path]) -
 
 
 def _receipt(job: Job) -> Path:
-    name = f"{job.run.path.name}-{digest(job.evaluation, job.config.logger)}"
-    return job.output_dir / "wandb" / "sent" / name
+    name = f"{job.run.path.name}-{digest(*job.evaluations, job.config.logger)}"
+    return job.config.folder / "wandb" / "sent" / name
 
 
 @contextmanager
@@ -89,7 +89,7 @@ def _wandb_run(config: Config, name: str, job_type: str, settings: dict[str, Any
     try:
         import wandb
 
-        folder = Path(config.output_dir).expanduser()
+        folder = config.folder
         folder.mkdir(parents=True, exist_ok=True)
         run = wandb.init(
             project=config.logger.project,

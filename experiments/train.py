@@ -2,25 +2,19 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 from flax import nnx
-from jax import Array
 from jaxtyping import Float
 
-from uat_jax import InContextMap
-from uat_jax.arrays import default_float
-
+from . import constructed
 from .checkpoints import Checkpoints
-from .compilation import jit
-from .config import Config, build
+from .config import Config
 from .errors import RunError
-from .packing import Packing, Stacks
-from .problem import INIT, Example, Problem, stream
+
+if TYPE_CHECKING:
+    from .plan import Job
 
 # Per step: the batch's RMSE before the update, and the RMS of its targets.
 Curve = Float[np.ndarray, "steps 2"]
@@ -29,100 +23,45 @@ Curve = Float[np.ndarray, "steps 2"]
 _DIVERGED = 10
 
 
-class State(NamedTuple):
-    stacks: Stacks
-    optimizer: optax.OptState
-
-
 def steps_per_scan(config: Config) -> int:
     """Enough steps to hide the trips to the host, and few enough that their batches are small."""
     tokens = config.train.batch_size * config.train.tokens
-    return max(1, min(100, 2**20 // tokens, config.train.steps))
-
-
-class Learner:
-    """A model and an optimizer, compiled once for all the seeds."""
-
-    def __init__(self, config: Config, problem: Problem) -> None:
-        optimizer = build("optimizer", config.optimizer, steps=config.train.steps)
-
-        def model(seed: int | Array) -> nnx.Module:
-            rngs = nnx.Rngs(stream(seed, INIT))
-            return build("model", config.model, d=problem.d, d_out=problem.d_out, rngs=rngs)
-
-        @jit
-        def start(params: Any) -> State:
-            stacks = packing.pack(params)
-            return State(stacks, optimizer.init(stacks))
-
-        def step(state: State, batch: Example) -> tuple[State, Float[Array, "2"]]:
-            error, gradient = jax.value_and_grad(
-                lambda stacks: self.loss(packing.unpack(stacks), batch)
-            )(state.stacks)
-            updates, optimizer_state = optimizer.update(gradient, state.optimizer, state.stacks)
-            state = State(optax.apply_updates(state.stacks, updates), optimizer_state)
-            return state, jnp.stack([error, _rms(batch.y, batch)]).astype(default_float())
-
-        def skip(state: State, _: Example) -> tuple[State, Float[Array, "2"]]:
-            return state, jnp.zeros(2)
-
-        def advance(state: State, batches: Example, count: Array) -> tuple[State, Array]:
-            # A shorter last scan would be compiled again, so it skips steps instead.
-            return jax.lax.scan(
-                lambda state, item: jax.lax.cond(item[0] < count, step, skip, state, item[1]),
-                state,
-                (jnp.arange(len(batches.y)), batches),
-            )
-
-        self.graph, self.shapes = nnx.split(nnx.eval_shape(lambda: model(0)))
-        packing = Packing(self.shapes)
-        self.init = lambda seed: start(nnx.state(model(seed)))
-        self.params = jit(lambda state: packing.unpack(state.stacks))
-        self.advance = jit(advance)
-        self.predict = jit(self._predict)
-
-    def model(self, params: Any) -> InContextMap:
-        return nnx.merge(self.graph, params)
-
-    def loss(self, params: Any, batch: Example) -> Float[Array, ""]:
-        """The RMSE. Unlike the MSE's, its gradient does not fade as the error falls."""
-        return _rms(self._predict(params, batch) - batch.y, batch)
-
-    def _predict(self, params: Any, batch: Example) -> Float[Array, "batch m d_out"]:
-        return jax.vmap(lambda example: example.answer(self.model(params)))(batch)
-
-
-def _rms(values: Float[Array, "batch m d_out"], batch: Example) -> Float[Array, ""]:
-    values = jnp.where(batch.share[..., None] > 0, values, 0)
-    return jnp.sqrt((batch.share * (values**2).sum(-1)).sum(-1).mean() + 1e-30)
+    longest = config.adversary.every if config.train.adversarial else 100
+    return max(1, min(longest, 2**20 // tokens, config.train.steps))
 
 
 def train(
-    config: Config,
-    problem: Problem,
-    learner: Learner,
-    checkpoints: Checkpoints,
-    report: Callable[[Curve], None],
+    job: "Job", checkpoints: Checkpoints, report: Callable[[Curve], None]
 ) -> tuple[Any, Curve]:
     """The trained parameters and the curve, going on from the last checkpoint if there is one.
 
     `report` gets the curve so far after every scan.
     """
+    config, problem, learner, adversary = job.config, job.problem, job.learner, job.adversary
     steps, scan = config.train.steps, steps_per_scan(config)
-    state, curve = learner.init(config.seed), np.zeros((0, 2))
-    if resumed := checkpoints.resume(state):
-        state, curve = resumed
+    model = learner.untrained(config.seed)
+    if config.train.init == "construction":
+        constructed.write_into(model, job)
+    state, curve = learner.start(nnx.state(model)), np.zeros((0, 2))
+    memory = adversary.empty_memory() if adversary else None
+    if resumed := checkpoints.resume((state, memory)):
+        (state, memory), curve = resumed
         print(f"resuming from step {len(curve)}", flush=True)
 
     saved_at = time.monotonic()
     while len(curve) < steps:
-        count = min(scan, steps - len(curve))
-        state, errors = learner.advance(state, problem.batches(config, len(curve), scan), count)
+        step, count = len(curve), min(scan, steps - len(curve))
+        batches = problem.batches(config, step, scan)
+        if adversary:
+            memory, batches = adversary.attack(
+                learner.params(state), memory, batches, config.seed, step
+            )
+        state, errors = learner.advance(state, batches, count)
         curve = np.concatenate([curve, np.asarray(errors)[:count]])
-        _require_finite(curve[-count:], len(curve) - count)
+        _require_finite(curve[-count:], step)
         report(curve)
         if len(curve) < steps and time.monotonic() - saved_at >= config.train.checkpoint_seconds:
-            checkpoints.save_progress(state, curve)
+            checkpoints.save_progress((state, memory), curve)
             saved_at = time.monotonic()
 
     # The curve never sees the last update, so one more batch judges it.

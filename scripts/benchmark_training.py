@@ -17,7 +17,6 @@ from typing import Any
 import jax
 import numpy as np
 import torch
-from flax import nnx
 from torch.nn.functional import silu
 
 from experiments import plan, sweep
@@ -48,9 +47,7 @@ def ours(seed: int, steps: int, rate: float) -> tuple[float, float]:
     job = job_for(seed, f"train.steps={steps}", f"optimizer.learning_rate={rate}")
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
-        params, _ = train(
-            job.config, job.problem, job.learner, Checkpoints(Path(folder)), lambda _: None
-        )
+        params, _ = train(job, Checkpoints(Path(folder)), lambda _: None)
         seconds = time.perf_counter() - start
     examples = job.exams[0].judged
     return seconds, rel_rmse(job.learner.predict(params, examples), examples)
@@ -103,9 +100,7 @@ def as_tensors(examples: Example) -> list[torch.Tensor]:
 
 def pytorch(seed: int, steps: int, rate: float) -> tuple[float, float]:
     job = job_for(seed, f"train.steps={steps}")
-    model = TorchTransformer(
-        nnx.merge(job.learner.graph, job.learner.params(job.learner.init(seed)))
-    )
+    model = TorchTransformer(job.learner.untrained(seed))
     optimizer = torch.optim.Adam(model.parameters(), betas=(0.9, 0.99), fused=True)
     rates = np.asarray(warmup_then_decay(rate, steps, 0.05, "linear")(np.arange(steps))).tolist()
     seconds, scan = 0.0, steps_per_scan(job.config)

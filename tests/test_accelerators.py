@@ -76,7 +76,9 @@ def test_the_training_step_lowers_at_full_precision(platform, optimizer, as_if_o
 
     def step():
         batches = job.problem.traceable_batches(job.config, 2)
-        return job.learner.advance(job.learner.init(0), batches, 2)[1]
+        return job.learner.advance(
+            job.learner.start(nnx.state(job.learner.untrained(0))), batches, 2
+        )[1]
 
     module = jax.export.export(jax.jit(step), platforms=[platform])().mlir_module()
     products = [line for line in module.splitlines() if "stablehlo.dot_general" in line]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from experiments import config, sweep
+from experiments import components, sweep
 from uat_jax import Measure, MeasureAttention, causal, compose, gamma, law_violations, targets
 
 from .reference import context
@@ -18,7 +18,7 @@ def configured(group, name):
     settings = getattr(sweep.expand([f"{group}={name}"])[0], group)
     if "depth" in settings:
         settings["depth"] = 2
-    return config.build(group, settings, d=2, d_out=2, rngs=nnx.Rngs(0))
+    return components.build(group, settings, d=2, d_out=2, rngs=nnx.Rngs(0))
 
 
 MAPS = {
@@ -36,7 +36,10 @@ MAPS = {
 @pytest.mark.parametrize("timed", [False, True])
 @pytest.mark.parametrize("name", MAPS)
 def test_every_map_obeys_the_laws(x64, name, timed):
-    gaps = law_violations(MAPS[name](), Measure(*context(0, timed=timed)))
+    f = MAPS[name]()
+    if getattr(f, "breaks", ()):
+        pytest.skip("breaks a law by design, and has tests of its own")
+    gaps = law_violations(f, Measure(*context(0, timed=timed)))
     assert len(gaps) == 7 + 2 * timed
     assert {law: gap for law, gap in gaps.items() if gap > 1e-9} == {}
 

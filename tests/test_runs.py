@@ -108,12 +108,12 @@ def test_a_batch_depends_on_the_seed_and_the_step_alone():
 
 
 def test_an_interrupted_run_resumes_to_the_same_result(finished, tmp_path, monkeypatch, capsys):
-    def interrupted(config, problem, learner, checkpoints, report):
+    def interrupted(job, checkpoints, report):
         def stop(curve):
             if len(curve) == 250:
                 raise KeyboardInterrupt
 
-        return train(config, problem, learner, checkpoints, stop)
+        return train(job, checkpoints, stop)
 
     train, arguments = execute.train, ("train.steps=250", "train.checkpoint_seconds=1e-9")
     with monkeypatch.context() as patch:

@@ -1,6 +1,7 @@
 # @package _global_
 # Minutes on a laptop.
 budget:
+  name: default
   depths: 1,2,4,8
   seeds: 0,1,2
   long_depths: 8

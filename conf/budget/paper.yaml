@@ -1,6 +1,7 @@
 # @package _global_
 # Hours on an accelerator.
 budget:
+  name: paper
   depths: 1,2,4,8,16
   seeds: 0,1,2,3,4
   long_depths: 2,8

@@ -1,6 +1,7 @@
 # @package _global_
 # Seconds: shows that everything runs. The errors mean little.
 budget:
+  name: smoke
   depths: 1,2
   seeds: 0,1
   long_depths: 1

@@ -4,6 +4,7 @@
 defaults:
   - override /target: standardize
   - override /data: generated
+  - override /study: worst_case
 
 name: causal
 masked: true

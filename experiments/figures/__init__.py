@@ -1,5 +1,7 @@
 """Figures. They read tables and never models, so they can be drawn again without training."""
 
-from .errors import Comparison, draw
+from .canvas import Canvas
+from .errors import Comparison, error_exhibits
+from .exhibits import Exhibit, publish
 
-__all__ = ["Comparison", "draw"]
+__all__ = ["Canvas", "Comparison", "Exhibit", "error_exhibits", "publish"]

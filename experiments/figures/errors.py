@@ -1,12 +1,9 @@
 """The error against context size and depth, and the training curves."""
 
-import hashlib
-import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import cycle
-from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
@@ -14,10 +11,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, NullLocator
+from matplotlib.ticker import MaxNLocator, NullFormatter
 
-from .. import files
-from .style import STYLE, TWO_COLUMNS, literal, save
+from .canvas import log_ticks, seeds_note, span
+from .exhibits import Exhibit
+from .style import TWO_COLUMNS, literal
 
 _METRICS = {
     "rel_rmse": "relative RMSE",
@@ -54,42 +52,14 @@ class Comparison:
         return f"{self.target} ({mask}; {self.data} data, d = {self.d}; queries {where})"
 
 
-def draw(comparisons: Sequence[Comparison], folder: Path) -> list[Path]:
-    """Draws every figure with its caption, and removes those of an earlier sweep."""
-    captions, paths = {}, []
-    with mpl.rc_context(STYLE):
-        for comparison in comparisons:
-            for name, figure, caption in _figures(comparison):
-                name += _suffix(comparison.variant)
-                paths.append(save(figure, folder, name))
-                captions[name] = caption
-    index = folder / "captions.json"
-    for name in files.read_json(index).keys() - captions.keys() if index.exists() else ():
-        for suffix in ("pdf", "png"):
-            (folder / f"{Path(name).name}.{suffix}").unlink(missing_ok=True)
-    files.write_json(index, captions)
-    return paths
-
-
-def _suffix(variant: str) -> str:
-    slug = re.sub(r"[^\w.=+-]+", "_", variant.replace(", ", "-"))
-    if len(slug) > 80 or slug != variant.replace(", ", "-"):  # Two variants may now look alike.
-        slug = f"{slug[:80]}-{hashlib.sha256(variant.encode()).hexdigest()[:6]}"
-    return f"-{slug}" if slug else ""
-
-
-def _span(counts: pd.Series) -> str:
-    return " to ".join(dict.fromkeys([str(counts.min()), str(counts.max())]))
-
-
-def _figures(comparison: Comparison) -> Iterator[tuple[str, Figure, str]]:
-    seeds = _span(comparison.errors.seeds)
-    spread = "One seed." if seeds == "1" else f"Median and range of {seeds} seeds."
+def error_exhibits(comparison: Comparison) -> Iterator[Exhibit]:
+    spread = seeds_note(comparison.errors)
     subject = ", ".join(filter(None, [comparison.title, comparison.variant]))
     n = comparison.typical_size
 
     for metric, label in _METRICS.items():
-        rows = comparison.errors[comparison.errors.metric == metric]
+        rows = comparison.errors[comparison.errors.metric == metric].astype({"n": float})
+        rows = rows[np.isfinite(rows.n)].astype({"n": int})
         at_n = rows[rows.n == n]
         figure = Figure((TWO_COLUMNS, 3.0), layout="constrained")
         by_size, *by_depth = figure.subplots(
@@ -97,20 +67,20 @@ def _figures(comparison: Comparison) -> Iterator[tuple[str, Figure, str]]:
         )[0]
         _lines(by_size, rows, "n")
         by_size.axvline(n, color="0.6", linewidth=0.6, zorder=1)
-        _log_ticks(by_size, rows.n)
+        log_ticks(by_size, rows.n)
         by_size.set(xlabel="context size $n$", ylabel=label)
         for axes in by_depth:
             _against_depth(axes, at_n)
             axes.set(xlabel=f"depth $L$, at $n = {n}$")
-        basis = f"Contexts per point: {_span(rows.contexts)}. Vertical line: the training size."
+        basis = f"Contexts per point: {span(rows.contexts)}. Vertical line: the training size."
         _finish(figure, by_size, subject, f"{spread} {basis}")
         methods = "; ".join(dict.fromkeys(rows.method))
         caption = (
             f"{metric} on {subject}, against the context size{' and depth' * len(by_depth)}. The "
             f"vertical line is the training size, {n}. {spread} Each point is over "
-            f"{_span(rows.contexts)} unseen contexts ({methods})."
+            f"{span(rows.contexts)} unseen contexts ({methods})."
         )
-        yield metric, figure, caption
+        yield Exhibit(metric, caption, rows, figure)
 
     figure = Figure((TWO_COLUMNS, 3.0), layout="constrained")
     axes = figure.subplots()
@@ -118,7 +88,8 @@ def _figures(comparison: Comparison) -> Iterator[tuple[str, Figure, str]]:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     axes.set(xlabel="training step", ylabel="relative RMSE of a batch")
     _finish(figure, axes, subject, spread)
-    yield "training", figure, f"Training on {subject}; medians over windows of steps. {spread}"
+    caption = f"Training on {subject}; medians over windows of steps. {spread}"
+    yield Exhibit("training", caption, comparison.curves, figure)
 
 
 def _series(rows: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, dict[str, Any]]]:
@@ -158,19 +129,7 @@ def _against_depth(axes: Axes, rows: pd.DataFrame) -> None:
         else:
             spread = [[row["median"] - row["min"]], [row["max"] - row["median"]]]
             axes.errorbar(row.depth, row["median"], spread, capsize=2, markersize=4.5, **style)
-    _log_ticks(axes, depths)
-
-
-def _log_ticks(axes: Axes, values: pd.Series) -> None:
-    """A logarithmic x axis, labelled at the values that were run unless they crowd."""
-    axes.set_xscale("log", base=2)
-    ticks = np.unique(values)
-    if len(ticks) > 8 or (np.diff(np.log(ticks)) < np.log(ticks[-1] / ticks[0]) / 12).any():
-        powers = LogLocator(base=2, numticks=8).tick_values(ticks[0], ticks[-1])
-        powers = powers[(powers >= ticks[0]) & (powers <= ticks[-1])]
-        ticks = powers if len(powers) > 1 else ticks[[0, -1]]
-    axes.set_xticks(ticks, [f"{int(tick):,}" for tick in ticks])
-    axes.xaxis.set_minor_locator(NullLocator())
+    log_ticks(axes, depths)
 
 
 def _finish(figure: Figure, axes: Axes, subject: str, spread: str) -> None:

@@ -1,0 +1,126 @@
+"""A model, target, data source, optimizer or study is a component.
+
+That is a `_target_` and its arguments, whose types are that function's own signature.
+"""
+
+import importlib.util
+import inspect
+import typing
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import hydra.utils
+from pydantic import (
+    create_model,
+)
+
+from .errors import InputError, describe
+from .schema import STRICT, parse
+from .usercode import UserFunction
+
+Component = dict[str, Any]
+
+# Per group: the keys that only describe a component, and the arguments that a run supplies.
+_DESCRIPTIVE = {
+    "model": ("name", "_target_"),
+    "target": ("name", "_target_", "label", "default_dim"),
+    "data": ("name", "_target_"),
+    "optimizer": ("name", "_target_"),
+    "study": ("name", "_target_"),
+}
+_SUPPLIED = {
+    "model": ("d", "d_out", "rngs"),
+    "target": ("saved_code",),
+    "data": ("masked",),
+    "optimizer": ("steps",),
+    "study": (),
+}
+GROUPS = tuple(_SUPPLIED)
+
+
+def build(group: str, component: Mapping[str, Any], **supplied: Any) -> Any:
+    """Calls a component's `_target_` with its settings, and those of `supplied` that it takes.
+
+    `saved_code` among them is a run's copy of the user's source, to be used in place of theirs.
+    """
+    return builder(group, component, supplied.get("saved_code"))(**supplied)
+
+
+def builder(
+    group: str, component: Mapping[str, Any], saved_code: Path | None = None
+) -> Callable[..., Any]:
+    """`build`, with the user's source read now: an edit during a sweep must not reach it."""
+    factory = _locate(group, component, saved_code)
+    accepted = _parameters(factory)
+    arguments = {k: v for k, v in component.items() if k not in _DESCRIPTIVE[group]}
+
+    def make(**supplied: Any) -> Any:
+        try:
+            return factory(**arguments, **{k: v for k, v in supplied.items() if k in accepted})
+        except InputError:
+            raise
+        except ValueError as error:
+            raise InputError(f"{group}={component['name']}: {error}") from error
+
+    return make
+
+
+def own_code(
+    group: str, component: Mapping[str, Any], saved: Path | None = None
+) -> UserFunction | None:
+    """The component's `_target_` if it is the user's own code, and not an installed package's."""
+    module, _, name = str(component.get("_target_")).rpartition(".")
+    top = module.partition(".")[0]
+    if top in ("", "uat_jax", "experiments"):
+        return None
+    if not (saved and saved.exists()):
+        spec, saved = importlib.util.find_spec(top), None
+        if spec and {"site-packages", "dist-packages"} & set(Path(spec.origin or "").parts):
+            return None
+    return UserFunction(f"{group}._target_", f"{module}:{name}", saved)
+
+
+def _locate(
+    group: str, component: Mapping[str, Any], saved: Path | None = None
+) -> Callable[..., Any]:
+    if code := own_code(group, component, saved):
+        return code.function
+    path = str(component.get("_target_"))
+    if path.startswith("experiments."):  # Ours, even where the user's own package hides it.
+        path = f"{__package__}{path.removeprefix('experiments')}"
+    try:
+        return hydra.utils.get_object(path)
+    except (ImportError, ValueError) as error:
+        raise InputError(
+            f"{group}._target_ must name a class or function to import. {describe(error)}"
+        ) from error
+
+
+def _parameters(factory: Callable[..., Any]) -> dict[str, tuple[Any, Any]]:
+    """The type and the default of each named argument, with `...` where there is no default."""
+    # Flax's metaclass hides the signature of a module's constructor.
+    function = factory.__init__ if inspect.isclass(factory) else factory
+    hints = typing.get_type_hints(function, include_extras=True)
+    return {
+        name: (hints.get(name, Any), ... if p.default is p.empty else p.default)
+        for name, p in inspect.signature(function).parameters.items()
+        if name != "self" and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+    }
+
+
+def complete(group: str, component: Component) -> Component:
+    """Checks and converts the arguments, and fills in their defaults."""
+    if "name" not in component:
+        raise InputError(f"{group}.name is missing: add a name to the {group}'s YAML file.")
+    parameters = _parameters(_locate(group, component))
+    fields: dict[str, Any] = {k: v for k, v in parameters.items() if k not in _SUPPLIED[group]}
+    described = {k: v for k, v in component.items() if k in _DESCRIPTIVE[group]}
+    arguments = {k: v for k, v in component.items() if k not in described}
+    schema = create_model(group, __config__=STRICT, **fields)
+    return described | parse(schema, arguments, f"{group}.").model_dump(mode="json")
+
+
+def user_code(group: str, component: Mapping[str, Any]) -> UserFunction | None:
+    """The user's files that a run must hash and keep for this component."""
+    return own_code(group, component)

@@ -1,0 +1,107 @@
+"""What the studies share."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+from jaxtyping import PRNGKeyArray
+
+from uat_jax import Measure
+from uat_jax.analysis import fit_rate
+
+from ..errors import RunError
+from ..evaluate import Answers, Exam, Row, in_pieces
+from ..figures import Exhibit
+from ..figures.canvas import series
+from ..problem import STUDY, Example, stream
+from ..view import View
+
+if TYPE_CHECKING:
+    from ..plan import Job
+
+Table = list[dict[str, Any]]
+
+
+class Findings(NamedTuple):
+    """Rows for results.csv, and tables by name. The run's folder keeps both."""
+
+    rows: list[Row]
+    tables: dict[str, Table]
+
+
+class Study:
+    """A study that adds nothing. A subclass's arguments are the keys under `study`.
+
+    Attributes:
+        shown: The settings, or their first letters, that one figure holds several values of. Any
+            other setting that is swept gets figures of its own.
+        trains: If false, nothing is trained or measured, and `exhibits` does all the work.
+    """
+
+    shown: ClassVar[tuple[str, ...]] = ("masked", "model.")
+    trains: ClassVar[bool] = True
+
+    def __init__(self) -> None:
+        pass
+
+    def check(self, job: "Job") -> None:
+        """Raises an InputError, before anything trains, for a job that cannot be measured."""
+
+    def measure(self, job: "Job", params: Any) -> Findings:
+        return Findings([], {})
+
+    def exhibits(self, view: View) -> Iterator[Exhibit]:
+        """Figures and tables, from the findings alone."""
+        yield from ()
+
+    def separates(self, key: str) -> bool:
+        return not key.startswith(self.shown)
+
+
+def study_key(job: "Job") -> PRNGKeyArray:
+    """Randomness that all runs share, and that no training has used."""
+    return stream(job.config.eval.seed, STUDY)
+
+
+def typical_exam(job: "Job") -> Exam:
+    return next(exam for exam in job.exams if exam.n == job.typical_size)
+
+
+def questions(job: "Job", mu: Measure, x: Any = None, t: Any = None) -> Example:
+    """A batch of contexts and queries without answers. With no x, the queries are the atoms."""
+    shape, dtype = (mu.points if x is None else x).shape[:2], mu.weights.dtype
+    blanks: Any = np.zeros((*shape, job.problem.d_out), dtype), np.ones(shape, dtype)
+    return Example(mu, blanks[0], blanks[1], x, t)
+
+
+def model_answers(job: "Job", params: Any, batch: Example) -> Answers:
+    return finite(in_pieces(partial(job.learner.predict, params), batch, batch.mu.n), "model")
+
+
+def target_answers(job: "Job", batch: Example) -> Answers:
+    return finite(in_pieces(job.problem.answers, batch, batch.mu.n), "target")
+
+
+def finite(answers: Any, who: str) -> np.ndarray:
+    answers = np.asarray(jax.device_get(answers), np.float64)
+    if not np.isfinite(answers).all():
+        raise RunError(f"the {who} is not finite on one of the study's contexts.")
+    return answers
+
+
+def rms(differences: np.ndarray) -> float:
+    """Of the norms along the last axis."""
+    return float(np.sqrt(np.square(differences).sum(-1).mean()))
+
+
+def rates(summary: pd.DataFrame, x: str, *ignored: str) -> pd.DataFrame:
+    """The exponent of each series' medians against x, with its 95% interval."""
+    summary = summary[np.isfinite(summary[x].astype(float))]
+    fits = [
+        (label, *fit_rate(rows[x].astype(float), rows["median"])[:3], len(rows))
+        for label, rows in series(summary, x, *ignored)
+    ]
+    return pd.DataFrame(fits, columns=["series", "exponent", "low", "high", "points"])

@@ -1,0 +1,134 @@
+"""The proof's own transformer beside trained ones, and Lemma 1."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any
+
+import jax
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from uat_jax import Measure, laplace_transform, wasserstein
+from uat_jax.analysis import compile_products, recover_measure
+
+from .. import constructed
+from ..compilation import jit
+from ..evaluate import Row
+from ..figures import Canvas, Exhibit
+from ..figures.canvas import seeds_note, split
+from ..plan import Job
+from ..view import View
+from .base import Findings, Study, Table, finite, typical_exam
+
+
+@dataclass(frozen=True)
+class Construction(Study):
+    """Compiles, in float64, what a run with `train.init=construction` started from.
+
+    Attributes:
+        atoms: The size of the measure that is recovered from its transform.
+    """
+
+    atoms: Annotated[int, Field(gt=0, le=8)]
+
+    shown = ("masked", "model.", "train.init", "construction.")
+
+    def measure(self, job: Job, params: Any) -> Findings:
+        tables = job.shared.once(partial(_recovery, self.atoms), "recovery", self.atoms)
+        if job.config.train.init != "construction":
+            return Findings([], tables)
+        fitted, (n, examples, _, method) = constructed.products(job), typical_exam(job)
+        with jax.enable_x64(True):
+            products, examples = jax.tree.map(_double, (fitted, examples))
+            answer = job.shared.once(lambda: jit(_answers), "answers")
+            network = finite(answer(compile_products(products), examples), "construction")
+            gap = np.abs(network - np.asarray(answer(products, examples))).max()
+        error, size = (
+            (examples.share * (y**2).sum(-1)).sum() for y in (network - examples.y, examples.y)
+        )
+        terms, factors = products.b.shape[:2]
+        count, shape = len(network), f"{terms} terms of {factors} factors"
+        rows = [
+            Row(n, "construction_rel_rmse", np.sqrt(error / size), count, f"{method}; {shape}"),
+            Row(n, "construction_gap", gap / np.abs(network).max(), count, shape),
+        ]
+        return Findings(rows, tables)
+
+    def exhibits(self, view: View) -> Iterator[Exhibit]:
+        metrics = view.metrics("masked", "train.init")
+        metrics = metrics[metrics.n == view.jobs[0].typical_size]
+        panels = list(split(metrics[metrics.metric.str.endswith("rel_rmse")], "masked"))
+        canvas = Canvas(view.subject, len(panels), sharey=True)
+        for axes, (title, rows) in zip(canvas.panels, panels, strict=True):
+            canvas.lines(axes, rows[rows.metric != "rel_rmse"], "depth", name="the construction")
+            for start, trained in split(rows[rows.metric == "rel_rmse"], "train.init"):
+                canvas.lines(axes, trained, "depth", name=f"trained, {start}")
+            axes.set(xlabel="depth $L$", title=title)
+        canvas.panels[0].set(ylabel="relative RMSE")
+        caption = (
+            f"{view.subject}: the transformer compiled from a fitted sum of products, beside "
+            f"trained ones of the same depth. {seeds_note(metrics)}"
+        )
+        table = pd.concat([rows for _, rows in panels])
+        yield Exhibit("construction", caption, table, canvas.finish(seeds_note(metrics)))
+        caption = (
+            "construction_gap is the largest difference between the compiled transformer and its "
+            "sum of products, beside the largest value, in float64."
+        )
+        table = metrics[metrics.metric.str.contains("rel_rmse|gap")].drop(columns=["n", "contexts"])
+        yield Exhibit("construction_errors", caption, table.drop(columns="method"))
+        yield _recovery_figure(View(view.jobs[:1]))
+
+
+def _double(array: Any) -> np.ndarray:
+    array = np.asarray(array)
+    return array.astype(np.float64) if array.dtype.kind == "f" else array
+
+
+def _answers(f: Any, examples: Any) -> jax.Array:
+    return jax.vmap(lambda example: example.answer(f))(examples)
+
+
+def _recovery(atoms: int) -> dict[str, Table]:
+    rng, c = np.random.default_rng(0), np.linspace(-8, 8, 33)
+    with jax.enable_x64(True):
+        # One atom in each of equal parts of the line, so that none nearly coincide.
+        points = (np.arange(atoms) + rng.uniform(0.2, 0.8, atoms)) * 2 / atoms - 1
+        mu = Measure(points[:, None], rng.dirichlet(np.full(atoms, 4)))
+        transform = jit(lambda mu: laplace_transform(mu, np.ones(1), c))
+        found = recover_measure(np.ones((1, 1)), c, np.asarray(transform(mu))[None], atoms)[0]
+        both, distance = {"given": mu, "recovered": found}, wasserstein(mu, found, p=1).value
+        return {
+            "transform": [
+                {"of": name, "c": scalar, "value": value}
+                for name, one in both.items()
+                for scalar, value in zip(c, np.asarray(transform(one)), strict=True)
+            ],
+            "recovery": [
+                {"of": name, "x": x, "weight": weight, "W1": float(distance)}
+                for name, one in both.items()
+                for x, weight in zip(
+                    np.asarray(one.points)[:, 0], np.asarray(one.weights), strict=True
+                )
+            ],
+        }
+
+
+def _recovery_figure(view: View) -> Exhibit:
+    curves, atoms = view.table("transform"), view.table("recovery")
+    canvas = Canvas("Lemma 1: a measure from its transform", 2)
+    left, right = canvas.panels
+    for name, look in (("given", {"marker": ""}), ("recovered", {"linestyle": "", "mfc": "none"})):
+        curve, own, style = curves[curves.of == name], atoms[atoms.of == name], canvas.style(name)
+        left.plot(curve.c, curve.value, **canvas.style(name, **look))
+        if name == "given":
+            right.vlines(own.x, 0, own.weight, color=style["color"])
+        else:
+            right.plot(own.x, own.weight, **canvas.style(name, **look))
+    left.set(xlabel="$c$", ylabel=r"$L(\mu)(1, c)$")
+    right.set(xlabel="$x$", ylabel="weight", xlim=(-1, 1), ylim=(0, None))
+    note = f"The two are {atoms.W1.iloc[0]:.0e} apart in $W_1$."
+    caption = f"A measure on the line, recovered by least squares from 33 values of L. {note}"
+    return Exhibit("recovery", caption, atoms[["of", "x", "weight", "W1"]], canvas.finish(note))

@@ -1,0 +1,243 @@
+"""How the output changes with the context, in the Wasserstein distance."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any, Literal
+
+import jax
+import numpy as np
+from jax.tree_util import Partial
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from uat_jax import Measure, wasserstein
+from uat_jax.analysis import local_lipschitz, regularity
+from uat_jax.analysis.lipschitz import in_space_time
+from uat_jax.contexts import bouncing
+
+from ..compilation import jit
+from ..errors import RunError
+from ..figures import Canvas, Exhibit
+from ..figures.canvas import seeds_note, series, split
+from ..plan import Job
+from ..view import View
+from .base import (
+    Findings,
+    Study,
+    Table,
+    model_answers,
+    questions,
+    rates,
+    rms,
+    study_key,
+    target_answers,
+    typical_exam,
+)
+
+Part = Literal["modulus", "lipschitz", "dimension", "regularity"]
+_QUERIES = 32
+_PARTICLES, _SLICES = 2, 16
+
+
+@dataclass(frozen=True)
+class Continuity(Study):
+    """Measures its `parts`. "regularity" passes an unmasked model by.
+
+    Attributes:
+        pairs: The pairs of contexts, in "modulus", and at each point of the last two parts.
+        centres, radius, steps: The contexts about which "lipschitz" searches, how far and how long.
+        sizes: The n of "dimension".
+        speeds, sigmas: The C and σ of "regularity".
+    """
+
+    parts: list[Part]
+    pairs: PositiveInt
+    centres: PositiveInt
+    radius: PositiveFloat
+    steps: PositiveInt
+    sizes: Annotated[list[Annotated[int, Field(gt=0, le=4096)]], Field(min_length=1)]
+    speeds: Annotated[list[NonNegativeFloat], Field(min_length=1)]
+    sigmas: Annotated[list[Annotated[float, Field(gt=0, lt=1)]], Field(min_length=1)]
+
+    shown = ("masked", "model.", "data.dim", "study.parts")
+
+    def measure(self, job: Job, params: Any) -> Findings:
+        parts = [part for part in self.parts if job.config.masked or part != "regularity"]
+        return Findings([], {part: getattr(self, f"_{part}")(job, params) for part in parts})
+
+    def _modulus(self, job: Job, params: Any) -> Table:
+        """Unseen contexts, each moved by a shift and a scatter of 0.001 to 1."""
+        rng, contexts = _rng(job), typical_exam(job).judged.mu
+        mu = jax.tree.map(lambda a: np.asarray(a)[np.arange(self.pairs) % len(a)], contexts)
+        size, mix = 1e-3 ** rng.random((self.pairs, 1, 1)), rng.random((self.pairs, 1, 1))
+        noise = rng.standard_normal((2, *mu.points.shape))
+        points = mu.points + size * (mix * noise[0, :, :1] + (1 - mix) * noise[1])
+        nu = mu.replace(points=np.clip(points, -1, 1).astype(mu.points.dtype))
+        a, b = (questions(job, one, *_queries(job, mu)) for one in (mu, nu))
+        distances = [_distance(*map(in_space_time, _pair(mu, nu, i))) for i in range(self.pairs)]
+        maps = {
+            "target": partial(target_answers, job),
+            "model": partial(model_answers, job, params),
+        }
+        return [
+            {"of": name, "distance": distance, "value": change}
+            for name, f in maps.items()
+            for distance, change in zip(
+                distances, np.linalg.norm(f(a) - f(b), axis=-1).max(1), strict=True
+            )
+        ]
+
+    def _lipschitz(self, job: Job, params: Any) -> Table:
+        contexts = typical_exam(job).judged.mu
+
+        def steepest(f: Partial) -> list[float]:
+            return [
+                local_lipschitz(
+                    f,
+                    jax.tree.map(lambda a, i=i: a[i], contexts),
+                    key=study_key(job),
+                    radius=self.radius,
+                    steps=self.steps,
+                ).constant
+                for i in range(min(self.centres, len(contexts.points)))
+            ]
+
+        target = partial(steepest, Partial(partial(job.problem.target)))
+        found = {
+            "target": job.shared.once(target, id(job.exams), repr(self)),
+            "model": steepest(job.learner.argument(params)),
+        }
+        return [
+            {"of": name, "context": i, "value": value}
+            for name, values in found.items()
+            for i, value in enumerate(values)
+        ]
+
+    def _dimension(self, job: Job, params: Any) -> Table:
+        """Two samples of the uniform measure, padded to one size so that one program serves all."""
+        rng, table, most = _rng(job), [], max(self.sizes)
+        for n in sorted(set(self.sizes)):
+            weights = np.tile(np.arange(most) < n, (self.pairs, 1))
+            mu, nu = (
+                Measure(
+                    rng.uniform(-1, 1, (*weights.shape, job.problem.d)),
+                    weights,
+                    rng.random(weights.shape) if job.config.masked else None,
+                )
+                for _ in range(2)
+            )
+            a, b = (
+                model_answers(job, params, questions(job, one, *_queries(job, mu)))
+                for one in (mu, nu)
+            )
+            # On a line W₂ varies most from draw to draw, and costs least.
+            count = self.pairs if job.problem.d == 1 else -(-self.pairs // 8)
+            distances = np.array([[_distance(*_pair(mu, nu, i))] for i in range(count)])
+            table += [
+                {"of": "W2", "n": n, "value": rms(distances)},
+                {"of": "output", "n": n, "value": rms(a - b)},
+            ]
+        return table
+
+    def _regularity(self, job: Job, params: Any) -> Table:
+        keys, table = jax.random.split(study_key(job), self.pairs), []
+        draw = jit(
+            jax.vmap(
+                lambda k, c, s: bouncing(k, job.problem.d, _PARTICLES, _SLICES, c, s),
+                (0, None, None),
+            )
+        )
+        for speed in self.speeds:
+            for sigma in self.sigmas:
+                mu = jax.device_get(draw(keys, speed, sigma))
+                x = _queries(job, mu, mu.n)[0] if job.config.eval.queries == "domain" else mu.points
+                batch = questions(job, mu, x, mu.times)
+                gaps = model_answers(job, params, batch) - target_answers(job, batch)
+                few = [regularity(_pair(mu, mu, i)[0]) for i in range(min(8, self.pairs))]
+                constants = dict(zip(("C", "sigma"), np.max(few, 0).round(3), strict=True))
+                errors = {"RMSE": rms(gaps), "largest error": np.linalg.norm(gaps, axis=-1).max()}
+                table += [{"metric": k, **constants, "value": v} for k, v in errors.items()]
+        return table
+
+    def exhibits(self, view: View) -> Iterator[Exhibit]:
+        if len(table := view.table("modulus", "masked")):
+            yield _modulus_figure(view, table)
+        if len(table := view.table("lipschitz", "masked")):
+            caption = (
+                f"Lower bounds on the local Lipschitz constant in W₂, within {self.radius:g} of "
+                f"each of some unseen contexts: {view.subject}."
+            )
+            summary = view.summary("lipschitz", "masked")
+            yield Exhibit("lipschitz", caption, summary.drop(columns="method"))
+        if len(view.table("dimension")):
+            yield from _dimension_figure(view)
+        if len(view.table("regularity")):
+            yield _regularity_figure(view)
+
+
+def _rng(job: Job) -> np.random.Generator:
+    return np.random.default_rng(np.asarray(jax.random.key_data(study_key(job))))
+
+
+def _queries(job: Job, mu: Measure, m: int = _QUERIES) -> tuple[np.ndarray, np.ndarray | None]:
+    """Points of Ω for each context, at a time when they see all of it."""
+    x = _rng(job).uniform(-1, 1, (len(mu.points), m, mu.d)).astype(mu.points.dtype)
+    return x, None if mu.times is None else np.max(mu.times, 1, keepdims=True).repeat(m, 1)
+
+
+def _pair(mu: Measure, nu: Measure, i: int) -> tuple[Measure, Measure]:
+    return jax.tree.map(lambda a: np.asarray(a)[i], (mu, nu))
+
+
+def _distance(mu: Measure, nu: Measure) -> float:
+    distance = wasserstein(mu, nu, method="exact")
+    if not distance.converged:
+        raise RunError("an exact Wasserstein distance did not converge.")
+    return float(distance.value)
+
+
+def _modulus_figure(view: View, table: Any) -> Exhibit:
+    panels = list(split(table, "masked"))
+    canvas = Canvas(view.subject, len(panels), sharey=True)
+    for axes, (title, rows) in zip(canvas.panels, panels, strict=True):
+        for label, points in series(rows[rows.seed == rows.seed.min()], "distance"):
+            style = canvas.style(label, linestyle="", markersize=2.5, alpha=0.6, mew=0)
+            axes.plot(points.distance, points.value, **style)
+        axes.set(xscale="log", yscale="log", xlabel=r"$W_2(\mu, \nu)$", title=title)
+    canvas.panels[0].set(ylabel="largest change of the output")
+    caption = (
+        f"{view.subject}: the largest change over {_QUERIES} queries in Ω against the exact "
+        "distance between two contexts, in space and time when masked. The first seed."
+    )
+    return Exhibit("modulus", caption, table, canvas.finish("One point for each pair of contexts."))
+
+
+def _dimension_figure(view: View) -> Iterator[Exhibit]:
+    summary = view.summary("dimension", "masked", "data.dim")
+    canvas = Canvas(view.subject, 2)
+    labels = {"W2": r"$W_2(\mu_n, \mu_n')$", "output": r"RMS of $f(\mu_n) - f(\mu_n')$"}
+    for axes, (of, label) in zip(canvas.panels, labels.items(), strict=True):
+        canvas.lines(axes, summary[summary.of == of], "n")
+        axes.set(xlabel="tokens $n$", ylabel=label)
+    caption = (
+        f"{view.subject}: the distance between two samples of n tokens from the uniform μ, "
+        "and between the model's outputs on them. In the mean, either is 1 to 2 times its distance "
+        f"from μ itself. {seeds_note(summary)}"
+    )
+    yield Exhibit("dimension", caption, summary, canvas.finish(seeds_note(summary)))
+    caption = "The exponents in n, with 95% intervals. W2 has -1/d from d = 5 on, the output -0.5."
+    yield Exhibit("dimension_rates", caption, rates(summary.sort_values("of", kind="stable"), "n"))
+
+
+def _regularity_figure(view: View) -> Exhibit:
+    summary = view.summary("regularity")
+    canvas = Canvas(f"Masked: {view.subject}", 2)
+    for axes, (metric, rows) in zip(canvas.panels, split(summary, "metric"), strict=True):
+        canvas.lines(axes, rows, "C", log=False)
+        axes.set(xlabel="estimated Lipschitz constant $C$", ylabel=metric, ylim=(0, None))
+    caption = (
+        f"The masked error of {view.subject}, on {_PARTICLES} bouncing particles seen at {_SLICES} "
+        "times, against the C and σ that are estimated from the contexts. Every time counts alike. "
+        f"{seeds_note(summary)}"
+    )
+    return Exhibit("regularity", caption, summary, canvas.finish(seeds_note(summary)))

@@ -1,0 +1,98 @@
+"""Where universality ends: a model's error at twins, above the floor that they prove."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from uat_jax import Measure, causality_violations
+from uat_jax.analysis import floor, twins
+
+from ..errors import InputError
+from ..evaluate import Row
+from ..figures import Canvas, Exhibit
+from ..figures.canvas import seeds_note, split
+from ..plan import Job
+from ..view import View
+from .base import Findings, Study, model_answers, questions, target_answers
+
+_ROUNDING = 1e-4  # beside the target's size: less than this proves nothing
+
+
+@dataclass(frozen=True)
+class Limits(Study):
+    """Takes the twins at which the target's answers differ most, so it serves any target."""
+
+    shown = ("masked", "model.", "target.", "append_time")
+
+    def check(self, job: Job) -> None:
+        if job.typical_size < 2:
+            raise InputError("A floor needs contexts of 2 tokens or more. Raise train.tokens.")
+
+    def measure(self, job: Job, params: Any) -> Findings:
+        n, masked = job.typical_size, job.config.masked
+        pairs = twins(job.problem.d, n, masked)
+        mu, atoms = jax.tree.map(lambda *a: np.concatenate(a), *pairs.values())
+        batch, rows = questions(job, mu), np.arange(len(atoms))
+        model, target = (
+            y[rows, atoms].reshape(len(pairs), 2, -1)
+            for y in (model_answers(job, params, batch), target_answers(job, batch))
+        )
+        floors, errors = np.asarray(floor(target)), np.linalg.norm(model - target, axis=-1).max(1)
+        best = floors.argmax()
+        law, bound, error = list(pairs)[best], floors[best], errors[best]
+        if bound <= _ROUNDING * np.abs(target).max():
+            law, bound, error = "none", 0, errors.max()
+        elif law in getattr(job.learner.model(params), "breaks", ()):
+            bound = 0  # This model can tell the twins apart.
+        found = [
+            Row(n, metric, value, 2, f"law broken: {law}")
+            for metric, value in (("witness_error", error), ("floor", bound))
+        ]
+        if not masked:
+            return Findings(found, {})
+        gaps = job.shared.once(partial(_conditions, job), "conditions", id(job.problem))
+        return Findings(found, {"conditions": [gaps]})
+
+    def exhibits(self, view: View) -> Iterator[Exhibit]:
+        labels = {job.config.target["name"]: job.target_label for job in view.jobs}
+        metrics = view.metrics("masked")
+        metrics = metrics[metrics.metric.isin(["witness_error", "floor"])]
+        metrics = metrics.assign(target=metrics.target.map(labels)).drop(columns="contexts")
+        panels = list(split(metrics, "target"))
+        canvas = Canvas("Targets outside the theorems", len(panels))
+        for axes, (title, rows) in zip(canvas.panels, panels, strict=True):
+            for mask, errors in split(rows[rows.metric == "witness_error"], "masked"):
+                canvas.lines(axes, errors, "depth", name=mask, log=False)
+            for bound in np.unique(rows["median"][(rows.metric == "floor") & (rows["median"] > 0)]):
+                axes.axhspan(0, bound, color="0.9", lw=0, zorder=0)
+                axes.axhline(bound, color="0.2", lw=0.8, label="proven floor", zorder=1)
+            axes.set(xlabel="depth $L$", ylim=(0, 1.15 * rows["max"].max() or 1))
+            canvas.title(axes, title)
+        canvas.panels[0].set(ylabel="largest error at the witnesses")
+        caption = (
+            "The larger error at two inputs that every transformer answers alike, and the floor: "
+            "half the distance between the target's answers there. A model that has t appended to "
+            f"its tokens is not bound by the clock's floor. {seeds_note(metrics)}"
+        )
+        yield Exhibit("floors", caption, metrics, canvas.finish(seeds_note(metrics)))
+        keys = [c for c in metrics if c not in ("median", "min", "max", "seeds", "n")]
+        wide = metrics.set_index(keys)["min"].unstack("metric", sort=False).reset_index()
+        yield Exhibit("limits", "The least witness_error of any seed, and its floor.", wide)
+        if len(table := view.table("conditions")):
+            caption = (
+                "How far each masked target is from causality (Eq. 20) and identifiability (Eq. "
+                "21) at one random context, beside its largest value. Under 1e-5 is rounding."
+            )
+            table = table.drop(columns=["run", "model", "depth", "seed"])
+            table = table.filter(regex=r"^target|^causality$|^identifiability$").drop_duplicates()
+            yield Exhibit("conditions", caption, table.assign(target=table.target.map(labels)))
+
+
+def _conditions(job: Job) -> dict[str, float]:
+    rng = np.random.default_rng(job.config.eval.seed)
+    mu = Measure(rng.uniform(-1, 1, (8, job.problem.d)), rng.uniform(0.5, 2, 8), np.arange(8) / 7)
+    return causality_violations(job.problem.target, mu)

@@ -1,0 +1,204 @@
+"""Infinite contexts: the error at n tokens, split into the model's own and the sampling error."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array
+from jax.tree_util import Partial
+from pydantic import Field, PositiveInt
+
+from uat_jax import MeasureAttention, compose
+from uat_jax.contexts import Gaussian, smooth
+
+from ..compilation import jit
+from ..errors import InputError, warn
+from ..evaluate import Row, contexts_at_once
+from ..figures import Canvas, Exhibit
+from ..figures.canvas import seeds_note, split
+from ..plan import Job
+from ..view import View
+from .base import Findings, Study, Table, finite, rates, rms, study_key
+
+_QUERIES = 16
+_LOWEST_ORDER = 4
+
+
+@dataclass(frozen=True)
+class MeanField(Study):
+    """On `measures` random densities in Ω, with `repeats` samples of each at every size.
+
+    Attributes:
+        order, nodes: The quadrature has `order` nodes along each axis, or fewer to keep to `nodes`.
+        slices, t, sigma: When masked: the slices of time before the queries' time t, and the mass
+            at time 0.
+        gaussian_orders: The orders at which quadrature is held against the Gaussian closed form.
+    """
+
+    sizes: Annotated[list[Annotated[int, Field(gt=0, le=2**20)]], Field(min_length=1)]
+    measures: PositiveInt
+    repeats: PositiveInt
+    order: Annotated[int, Field(ge=_LOWEST_ORDER, le=200)]
+    nodes: Annotated[int, Field(gt=0, le=2**14)]
+    slices: Annotated[int, Field(gt=0, le=192, multiple_of=16)]
+    t: Annotated[float, Field(gt=0, le=1)]
+    sigma: Annotated[float, Field(gt=0, lt=1)]
+    gaussian_orders: list[Annotated[int, Field(gt=0, le=100)]]
+
+    def _order(self, d: int) -> int:
+        return min(self.order, int(self.nodes ** (1 / d) + 1e-9))
+
+    def check(self, job: Job) -> None:
+        if self._order(d := job.problem.d) < _LOWEST_ORDER:
+            raise InputError(
+                f"A quadrature in dimension {d} needs at least {_LOWEST_ORDER}^{d} nodes, and "
+                f"study.nodes is {self.nodes}. Lower data.dim, or raise study.nodes up to 16384."
+            )
+
+    def measure(self, job: Job, params: Any) -> Findings:
+        d, order = job.problem.d, self._order(job.problem.d)
+        keys = jax.random.split(study_key(job), (self.measures, 3))
+        family = d, self.sigma if job.config.masked else None, self.t, job.config.eval.queries
+        limit, sampled, target = job.shared.once(
+            lambda: (
+                jit(partial(_limit, *family), static_argnums=(2, 3)),
+                jit(partial(_sampled, *family), static_argnums=(2, 3)),
+                Partial(partial(job.problem.target)),
+            ),
+            "mean field",
+            id(job.problem),
+            family,
+        )
+        model, rule = job.learner.argument(params), (order, self.slices)
+        coarser = order * 3 // 4, self.slices // 2
+        own, own_check = (finite(limit(model, keys, *r), "model") for r in (rule, coarser))
+        truth, check = (finite(limit(target, keys, *r), "target") for r in (rule, coarser))
+        doubt = max(rms(own - own_check), rms(truth - check))
+
+        method, count = f"quadrature of order {order}", self.measures
+        rows = [
+            Row(math.inf, "total_rmse", rms(own - truth), count, method),
+            Row(math.inf, "rel_rmse", rms(own - truth) / (rms(truth) or math.nan), count, method),
+            Row(math.inf, "quadrature_rmse", doubt, count, f"against order {coarser[0]}"),
+        ]
+        for n in sorted(set(self.sizes)):
+            answers = finite(sampled(model, keys, n, self.repeats), "model")
+            rows += [
+                Row(n, metric, rms(answers - reference[:, None]), count * self.repeats, method)
+                for metric, reference in (("sampling_rmse", own), ("total_rmse", truth))
+            ]
+        if doubt > 0.2 * min(row.value for row in rows if row.metric in _NAMES):
+            warn(
+                f"{job.run.path.name}: the quadrature is good to only about {doubt:.1e}, which "
+                "shows in the errors. Raise study.order, study.nodes or study.slices."
+            )
+        gaussian = job.shared.once(partial(_gaussian, self.gaussian_orders), self.gaussian_orders)
+        return Findings(rows, {"gaussian": gaussian})
+
+    def exhibits(self, view: View) -> Iterator[Exhibit]:
+        metrics = view.metrics("masked")
+        errors = metrics[metrics.metric.isin(_NAMES)]
+        finite_n = np.isfinite(errors.n.astype(float))
+        panels = list(split(errors, "masked"))
+        canvas = Canvas(view.subject, len(panels), sharey=True)
+        for axes, (title, rows) in zip(canvas.panels, panels, strict=True):
+            for metric, name in _NAMES.items():
+                canvas.lines(
+                    axes, rows[finite_n[rows.index] & (rows.metric == metric)], "n", name=name
+                )
+            canvas.lines(
+                axes, rows[~finite_n[rows.index]].assign(n=np.nan), "n", name="model's own"
+            )
+            axes.set(
+                xlabel="tokens $n$", title=title + f", at $t = {self.t:g}$" * (title == "masked")
+            )
+        canvas.panels[0].set(ylabel="RMSE")
+        caption = (
+            f"{view.subject}: the model on n samples of a continuous μ, against the model on μ "
+            "(sampling) and the target on μ (total). The model's own error is the total at n = ∞. "
+            f"{self.measures} densities, {self.repeats} samples of each. {seeds_note(errors)}"
+        )
+        yield Exhibit("mean_field", caption, errors, canvas.finish(seeds_note(errors)))
+        limits = metrics[~np.isfinite(metrics.n.astype(float))]
+        caption = f"{view.subject}, on the continuous contexts themselves."
+        yield Exhibit("infinite", caption, limits.drop(columns="contexts"))
+        caption = (
+            "The exponents of the errors in n, with 95% intervals. Sampling theory gives -0.5."
+        )
+        yield Exhibit("rates", caption, rates(errors, "n"))
+        caption = (
+            "Gauss–Hermite quadrature against the closed form, for a Gaussian in the plane through "
+            "three random attention layers: the largest error beside the largest value, in float64."
+        )
+        table = View(view.jobs[:1]).table("gaussian")
+        yield Exhibit("gaussian", caption, table.filter(["order", "error"]))
+
+
+_NAMES = {"sampling_rmse": "sampling", "total_rmse": "total"}
+
+
+def _problem(d: int, sigma: float | None, t: float, queries: str, keys: Array) -> tuple[Any, Array]:
+    """A density, and queries in Ω or from its tokens at time t."""
+    mu, x = smooth(keys[0], d, sigma), jax.random.uniform(keys[1], (_QUERIES, d), float, -1, 1)
+    at = jnp.full(_QUERIES, 0.0 if sigma is None else t)
+    return mu, x if queries == "domain" else mu.transform(x, at)
+
+
+def _limit(
+    d: int,
+    sigma: float | None,
+    t: float,
+    queries: str,
+    f: Partial,
+    keys: Array,
+    order: int,
+    slices: int,
+) -> Array:
+    def one(keys: Array) -> Array:
+        mu, x = _problem(d, sigma, t, queries, keys)
+        return mu.apply(f, x, t, order=order, slices=slices)
+
+    return jax.lax.map(one, keys)
+
+
+def _sampled(
+    d: int,
+    sigma: float | None,
+    t: float,
+    queries: str,
+    f: Partial,
+    keys: Array,
+    n: int,
+    repeats: int,
+) -> Array:
+    def one(keys: Array) -> Array:
+        mu, x = _problem(d, sigma, t, queries, keys)
+        times = None if sigma is None else jnp.full(_QUERIES, t)
+        draws = jax.random.split(jax.random.fold_in(keys[2], n), repeats)
+        size = math.gcd(repeats, contexts_at_once(n))
+        return jax.lax.map(lambda key: f(mu.sample(key, n), x, times), draws, batch_size=size)
+
+    return jax.lax.map(one, keys)
+
+
+def _gaussian(orders: list[int]) -> Table:
+    with jax.enable_x64(True):
+        rngs, x = nnx.Rngs(0), np.random.default_rng(0).uniform(-1, 1, (_QUERIES, 2))
+        layers = [MeasureAttention(2, 2, 2, 2, method="dense", rngs=rngs) for _ in range(3)]
+        gaussian = Gaussian(jnp.array([0.3, -0.2]), jnp.array([[0.2, 0.05], [0.05, 0.1]]))
+        exact = np.asarray(jit(lambda: gaussian.through(layers, x)[1])())
+        rules = [gaussian.continuous().quadrature(order) for order in orders]
+        network, size = jit(lambda mu: compose(*layers[::-1])(mu, x)), max(orders, default=0) ** 2
+        return [
+            {
+                "order": order,
+                "error": np.abs(network(mu.padded(size)) - exact).max() / np.abs(exact).max(),
+            }
+            for order, mu in zip(orders, rules, strict=True)
+        ]

@@ -1,0 +1,93 @@
+"""The finished jobs of a sweep, as tables."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from . import results
+from .config import canonical
+
+if TYPE_CHECKING:
+    from .plan import Job
+
+# These follow from other settings, and would only lengthen a label.
+DERIVED = ("target.source", "data.source", "model.source", "optimizer.source", "data.contents")
+
+
+@dataclass(frozen=True)
+class View:
+    """Jobs that go into one figure, and the settings that tell them from the sweep's others.
+
+    Its tables have a column for each setting that varies, and for those named in `always`.
+    """
+
+    jobs: Sequence["Job"]
+    variant: str = ""
+
+    def case(self, name: str) -> "View":
+        return View([job for job in self.jobs if name in job.cases], self.variant)
+
+    def metrics(self, *always: str) -> pd.DataFrame:
+        """The rows of results.csv, over the seeds."""
+        found = [(job, one["settings"], one["rows"]) for job in self.jobs for one in job.findings]
+        return results.over_seeds(results.table(_entries(found), always=always))
+
+    def table(self, name: str, *always: str) -> pd.DataFrame:
+        """One of the study's tables, with the rows of every run."""
+        found = [
+            (job, one["settings"], one["tables"][name])
+            for job in self.jobs
+            for one in job.findings
+            if name in one.get("tables", {})
+        ]
+        columns = dict.fromkeys(column for *_, rows in found for row in rows for column in row)
+        return results.table(_entries(found), list(columns), always)
+
+    def summary(self, name: str, *always: str) -> pd.DataFrame:
+        """A table's `value` over the seeds. Its other columns must not depend on the seed."""
+        return results.over_seeds(self.table(name, *always))
+
+    @property
+    def subject(self) -> str:
+        """What the jobs have in common, for a title."""
+        targets = ", ".join(dict.fromkeys(job.target_label for job in self.jobs))
+        queries = {job.config.eval.queries for job in self.jobs}
+        where = {"atoms": "queries at the tokens", "domain": "queries anywhere in Ω"}
+        parts = [targets, where[queries.pop()] if len(queries) == 1 else "", self.variant]
+        return "; ".join(filter(None, parts))
+
+
+def _entries(found: Sequence[tuple["Job", Any, Any]]) -> list[tuple[str, Any, Any]]:
+    # Jobs that differ only in their study share the standard evaluation.
+    entries = {
+        (job.run.path, canonical(settings)): (job.run.path.name, job.settings | settings, rows)
+        for job, settings, rows in found
+    }
+    return list(entries.values())
+
+
+def groups(
+    jobs: Sequence["Job"], separates: Callable[[str], bool]
+) -> Iterator[tuple[str, list["Job"]]]:
+    """The jobs by the settings that `separates` accepts; never by the seed.
+
+    Each group comes with the settings that tell it from the other groups.
+    """
+    found: dict[str, tuple[dict[str, Any], list[Job]]] = {}
+    for job in jobs:
+        everything = job.settings | [*job.evaluations.values()][-1]
+        settings = {k: v for k, v in everything.items() if k != "seed" and separates(k)}
+        found.setdefault(canonical(settings), (settings, []))[1].append(job)
+    everyone = [settings for settings, _ in found.values()]
+    keys = [key for key in results.varying(everyone) if key not in DERIVED]
+    for settings, members in found.values():
+        parts = []
+        for key in (key for key in keys if key in settings):
+            name = results.owner(key)
+            # A setting that merely comes with the name is told by the name.
+            peers = [other for other in everyone if other.get(name) == settings.get(name)]
+            if key == name or key in results.varying(peers):
+                parts.append(f"{key.removesuffix('.name')}={results.as_text(settings[key])}")
+        yield ", ".join(parts), members
