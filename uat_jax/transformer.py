@@ -12,6 +12,8 @@ from jaxtyping import Float
 
 from .arrays import default_float, require_positive
 from .attention import MeasureAttention
+from .attention.mixer import Mixer, MixerFactory, PositionalMixer, build_mixer, check_sequence
+from .experts import MixtureOfExperts
 from .feedforward import MLP, Affine
 from .integral import Sharded
 from .maps import InContextMap, Outputs, Points, Times, apply_in_turn, resolve_queries, tokenwise
@@ -20,12 +22,14 @@ from .measure import Measure
 # Up to this many tokens, layers written out run faster. Beyond it, they are slow to compile.
 _UNROLLED_TOKENS = 64
 
+FeedForward = MLP | MixtureOfExperts
+
 
 class Block(nnx.Module):
     """F ⋄ Γ, with F = Id + MLP. LayerNorm, if asked for, acts on the input of each branch."""
 
     def __init__(
-        self, attention: MeasureAttention, mlp: MLP, layer_norm: bool, *, rngs: nnx.Rngs
+        self, attention: Mixer, mlp: FeedForward, layer_norm: bool, *, rngs: nnx.Rngs
     ) -> None:
         self.attention = attention
         self.mlp = mlp
@@ -36,6 +40,17 @@ class Block(nnx.Module):
         branch = [tokenwise(self.attention_norm), self.attention.displacement]
         y = resolve_queries(mu, x, t)[0] + apply_in_turn(branch, mu, x, t)
         return y + self.mlp(self.mlp_norm(y))
+
+
+class FeedForwardBlock(nnx.Module):
+    """F = Id + MLP alone: a block whose mixer is 0."""
+
+    def __init__(self, d: int, mlp: FeedForward, layer_norm: bool, *, rngs: nnx.Rngs) -> None:
+        self.mlp = mlp
+        self.mlp_norm = _norm(d, layer_norm, rngs)
+
+    def __call__(self, x: Float[Array, "m d"]) -> Float[Array, "m d"]:
+        return x + self.mlp(self.mlp_norm(x))
 
 
 class MeasureTransformer(nnx.Module):
@@ -52,7 +67,11 @@ class MeasureTransformer(nnx.Module):
         mlp_dim: The hidden units of each MLP.
         activation: "silu", "relu", "gelu" or "tanh".
         layer_norm: Whether to normalise the input of each attention layer and MLP.
-        method: The method of `attend`.
+        method: The method of `attend`, for Γ.
+        mixer: Builds what stands in for Γ, as `mixer(width, heads, key_dim, value_dim, rngs=rngs)`.
+            If it has an argument `layer`, it also gets the layer's index, from 0.
+        extra_mlps: The number of further residual MLPs after the last block.
+        experts, active_experts: With more than one expert, each MLP is a `MixtureOfExperts`.
     """
 
     def __init__(
@@ -69,29 +88,70 @@ class MeasureTransformer(nnx.Module):
         activation: str = "silu",
         layer_norm: bool = False,
         method: str | Sharded = "auto",
+        mixer: MixerFactory | None = None,
+        extra_mlps: int = 0,
+        experts: int = 1,
+        active_experts: int | None = None,
         rngs: nnx.Rngs,
     ) -> None:
         width = d + 3 * d_out if width is None else width
         heads = d_out if heads is None else heads
         require_positive(d=d, d_out=d_out, depth=depth, width=width, mlp_dim=mlp_dim)
+        if extra_mlps < 0:
+            raise ValueError(f"extra_mlps must be 0 or more, got {extra_mlps}.")
+        if mixer is None:
+            mixer = partial(MeasureAttention, method=method)
+        elif method != "auto":
+            raise ValueError(f"method={method!r} is a setting of Γ. With a mixer, leave it out.")
 
-        def block() -> Block:
-            attention = MeasureAttention(width, heads, key_dim, value_dim, method=method, rngs=rngs)
-            mlp = MLP((width, mlp_dim, width), activation, rngs=rngs)
+        def shrink(output: nnx.Param, layers: int) -> None:
             # Small branches keep the tokens of order 1 at any depth, with no normalisation.
-            for output in (attention.out, mlp.layers[-1].kernel):
-                output[...] = output[...] * (2 * depth) ** -0.5
-            return Block(attention, mlp, layer_norm, rngs=rngs)
+            output[...] = output[...] * (2 * layers) ** -0.5
+
+        def feedforward(layers: int) -> FeedForward:
+            sizes = (width, mlp_dim, width)
+            mlp: FeedForward
+            if experts == 1 and active_experts in (None, 1):
+                mlp = MLP(sizes, activation, rngs=rngs)
+            else:
+                mlp = MixtureOfExperts(sizes, activation, experts, active_experts, rngs=rngs)
+            for part in [mlp] if isinstance(mlp, MLP) else mlp.experts:
+                shrink(part.layers[-1].kernel, layers)
+            return mlp
+
+        def block(layer: int) -> Block:
+            attention = build_mixer(mixer, width, heads, key_dim, value_dim, layer=layer, rngs=rngs)
+            if isinstance(out := getattr(attention, "out", None), nnx.Param):
+                shrink(out, depth)
+            return Block(attention, feedforward(depth), layer_norm, rngs=rngs)
 
         self.d, self.d_out, self.depth, self.width = d, d_out, depth, width
         self.lift = Affine(d, width, rngs=rngs)
-        self.blocks = nnx.List([block() for _ in range(depth)])
+        self.blocks = nnx.List([block(layer) for layer in range(depth)])
         self.readout = Affine(width, d_out, rngs=rngs)
+        self.tail = nnx.List(
+            [
+                FeedForwardBlock(width, feedforward(depth + extra_mlps), layer_norm, rngs=rngs)
+                for _ in range(extra_mlps)
+            ]
+        )
+
+    @property
+    def breaks(self) -> tuple[str, ...]:
+        """The names in `laws.LAWS` that the mixers break by design."""
+        names = (name for block in self.blocks for name in getattr(block.attention, "breaks", ()))
+        return tuple(dict.fromkeys(names))
 
     def __call__(self, mu: Measure, x: Points | None = None, t: Times | None = None) -> Outputs:
         resolve_queries(mu, x, t, self.d)
+        for mixer in (block.attention for block in self.blocks):
+            if isinstance(mixer, PositionalMixer):  # Inside the scan the weights are traced.
+                check_sequence(type(mixer).__name__, mixer.n, mu, x, t)
         layers = self.blocks if mu.n <= _UNROLLED_TOKENS else self._scanned()
-        return self.readout(apply_in_turn([tokenwise(self.lift), *layers], mu, x, t))
+        y = apply_in_turn([tokenwise(self.lift), *layers], mu, x, t)
+        for layer in self.tail:
+            y = layer(y)
+        return self.readout(y)
 
     def _scanned(self) -> list[InContextMap]:
         """The blocks as one map that compiles a single block, unless they were made to differ."""
