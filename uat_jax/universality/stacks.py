@@ -1,0 +1,123 @@
+"""Stacks of mixing layers with random weights, as the numerical checks run them."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+from jaxtyping import Float
+
+from ..attention import CircularConvolution, Linformer, MeasureAttention, SparseAttention
+from ..attention.mixer import MixerFactory, build_mixer
+from ..attention.patterns import Pattern, require_whole
+from ..measure import Measure
+from .groups import Group
+from .pattern import pattern_group
+
+Inputs = Float[np.ndarray, "inputs n d"]
+
+# Outputs count as equal below this, relative to the largest. Rounding stays near 1e-15.
+TOLERANCE = 1e-11
+
+_PAIRS_AT_ONCE = 2**20
+
+
+class Stack:
+    """Mixing layers with keys and values of size d, and nothing between them. Needs float64."""
+
+    def __init__(self, mixer: MixerFactory, d: int, heads: int, depth: int) -> None:
+        rngs = nnx.Rngs(0)
+        self.d = d
+        self.layers: list[Any] = [
+            build_mixer(mixer, d, heads, d, d, layer=layer, rngs=rngs) for layer in range(depth)
+        ]
+
+    @property
+    def analytic(self) -> bool | None:
+        found = {
+            type(layer) is MeasureAttention or getattr(layer, "analytic", None)
+            for layer in self.layers
+        }
+        return False if False in found else None if None in found else True
+
+    @property
+    def patterns(self) -> tuple[Pattern, ...]:
+        """The patterns of the layers in turn, if all are sparse attention."""
+        if not all(isinstance(layer, SparseAttention) for layer in self.layers):
+            return ()
+        if len({layer.patterns for layer in self.layers}) == 1:
+            return self.layers[0].patterns
+        return tuple(layer.pattern for layer in self.layers)
+
+    def length(self, n: int | None) -> int:
+        """n if it is given; else the mixer's own length, or 6 if it takes any."""
+        n = getattr(self.layers[0], "n", 6) if n is None else n
+        require_whole(1, n=n)
+        return n
+
+    def group(self, n: int, given: Group | None = None) -> Group:
+        """The group given, or else the one that the family is built to have."""
+        first = self.layers[0]
+        if given is not None:
+            group = given
+        elif self.patterns:
+            group = pattern_group(self.patterns)
+        elif isinstance(first, CircularConvolution):
+            group = Group.cyclic(first.n)
+        elif isinstance(first, Linformer):
+            group = Group.trivial(first.n)
+        else:
+            group = Group.symmetric(n)
+        if group.n != n:
+            raise ValueError(
+                f"The mixer or its group is for {group.n} tokens, not {n}: match them."
+            )
+        return group
+
+    def outputs(self, inputs: Inputs, rng: np.random.Generator) -> Iterator[Inputs]:
+        """The tokens after each layer, with every parameter drawn afresh from N(0, 1/d)."""
+        for layer in self.layers:
+            graph, params, rest = nnx.split(layer, nnx.Param, ...)
+            params = jax.tree.map(lambda p: rng.normal(size=p.shape) / self.d**0.5, params)
+            yield (inputs := finite(_apply(graph, params, rest, inputs)))
+
+
+def symmetry_group(mixer: MixerFactory, n: int | None = None, *, d: int = 2) -> Group:
+    """The group of a family: computed for a pattern, C_n for a convolution, trivial for Linformer,
+    and S_n for any other. `check_equivariance` tests it.
+    """
+    stack = Stack(mixer, d, heads=1, depth=8)
+    return stack.group(stack.length(n))
+
+
+def finite(outputs: Any) -> Inputs:
+    if not np.isfinite(outputs := np.asarray(outputs)).all():
+        raise ValueError(
+            "The outputs are not finite. A kernel must be 0 or more, and never NaN; if it "
+            "overflows, give log κ as Custom(function, is_log=True), or scale the tokens down."
+        )
+    return outputs
+
+
+def on_each(f: Any, inputs: Any) -> jax.Array:
+    """f(Measure(X)) for each input X, a few at a time."""
+    size = max(1, _PAIRS_AT_ONCE // inputs.shape[1] ** 2)
+    return jax.lax.map(lambda x: f(Measure(x)), inputs, batch_size=min(size, len(inputs)))
+
+
+@partial(jax.jit, static_argnums=0)
+def _apply(graph: Any, params: Any, rest: Any, inputs: jax.Array) -> jax.Array:
+    return on_each(nnx.merge(graph, params, rest), inputs)
+
+
+def outsiders(group: Group, rng: np.random.Generator, swaps: int = 64) -> list[np.ndarray]:
+    """Permutations outside the group that are likely to go unnoticed."""
+    n, identity = group.n, np.arange(group.n)
+    found = [identity[::-1], np.roll(identity, 1), rng.permutation(n), rng.permutation(n)]
+    pairs = np.transpose(np.triu_indices(n, 1))
+    for pair in pairs[rng.permutation(len(pairs))[:swaps]]:
+        found.append(g := identity.copy())
+        g[pair] = pair[::-1]
+    return [g for g in found if g not in group]

@@ -1,0 +1,103 @@
+"""What every check returns."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields, is_dataclass
+from decimal import Decimal
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from jaxtyping import Float
+
+# Python refuses to turn an integer of more than 4,300 digits into text, or back.
+_LARGEST_JSON_INTEGER = 10**4000
+
+
+@dataclass(frozen=True, eq=False)
+class Witness:
+    """Two inputs at which a condition fails, and what happens there."""
+
+    first: Float[np.ndarray, "..."]
+    second: Float[np.ndarray, "..."]
+    explanation: str
+
+    def __str__(self) -> str:
+        first, second = (
+            " ".join(np.array2string(a, precision=4, threshold=64, separator=", ").split())
+            for a in (self.first, self.second)
+        )
+        return f"witness: {self.explanation}\n    first:  {first}\n    second: {second}"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Verdict(ABC):
+    """Whether one condition holds. The conditions are sufficient, and not necessary.
+
+    Attributes:
+        met: Whether it holds, which is also the verdict's truth value.
+        evidence: "exact" for a proof by computation, "numerical" for trials in float64.
+        witness: Inputs that show a failure.
+        notes: What limits the verdict.
+    """
+
+    subject: ClassVar[str]
+    outcomes: ClassVar[tuple[str, str]] = (
+        "the sufficient condition is not met",
+        "the sufficient condition is met",
+    )
+
+    met: bool
+    evidence: Literal["exact", "numerical"]
+    witness: Witness | None = None
+    notes: tuple[str, ...] = ()
+
+    @abstractmethod
+    def findings(self) -> list[str]:
+        """The lines that say what was found."""
+
+    def as_dict(self) -> dict[str, Any]:
+        """The verdict as data for `json.dumps`. A number that is not finite becomes None."""
+        return {"check": self.subject, "verdict": self.outcomes[self.met], **_plain(self)}
+
+    def __bool__(self) -> bool:
+        return self.met
+
+    def __repr__(self) -> str:
+        basis = "exact" if self.evidence == "exact" else "numerical evidence"
+        lines = [f"{self.subject}: {self.outcomes[self.met]} ({basis})", *self.findings()]
+        lines += [] if self.witness is None else [str(self.witness)]
+        return "\n  ".join(lines + [f"note: {note}" for note in self.notes])
+
+
+def count(number: int) -> str:
+    """A group's order, short enough to read."""
+    return f"{number:,}" if number < 10**12 else f"{Decimal(number):.3e}"
+
+
+def reduction_notes(analytic: bool | None) -> tuple[str, ...]:
+    """Says so if Theorem 2, that pairs of inputs suffice, may not apply."""
+    if analytic:
+        return ()
+    if analytic is None:
+        return (
+            "The two-sample reduction does not apply unless the mixer is analytic in its "
+            "parameters, which cannot be checked. If your kernel is analytic, it applies.",
+        )
+    return (
+        "The two-sample reduction does not apply: the mixer is not analytic in its parameters, "
+        "so a result on pairs says nothing of larger sets, and random draws may miss good weights.",
+    )
+
+
+def _plain(value: Any) -> Any:
+    if is_dataclass(value):
+        return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    if isinstance(value, tuple | list):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    if isinstance(value, int) and value > _LARGEST_JSON_INTEGER:
+        return f"{Decimal(value):f}"
+    return value
