@@ -31,7 +31,7 @@ class Block(nnx.Module):
     def __init__(
         self, attention: Mixer, mlp: FeedForward, layer_norm: bool, *, rngs: nnx.Rngs
     ) -> None:
-        self.attention = attention
+        self.attention: Any = attention  # Its weights are read by name, and differ by family.
         self.mlp = mlp
         self.attention_norm = _norm(attention.d, layer_norm, rngs)
         self.mlp_norm = _norm(attention.d, layer_norm, rngs)

@@ -5,11 +5,10 @@ from flax import nnx
 from jax import Array
 from jaxtyping import Float
 
-from .. import moments
-from ..arrays import einsum, require_positive
+from ..arrays import divide, einsum, require_positive
 from ..maps import Points, Times, resolve_queries
 from ..measure import Measure
-from . import pairwise
+from . import factored, pairwise
 from .kernels import RBF, KernelLike, checked
 from .mixer import HeadedMixer, normal, project, queries_and_keys
 
@@ -88,13 +87,15 @@ class SkyFormer(HeadedMixer):
         gram = _gaussian(z.swapaxes(0, 1), z).swapaxes(0, 1)
         inverse = jnp.linalg.inv(gram + self.ridge * jnp.eye(z.shape[1], dtype=z.dtype)[None])
         left = einsum("mhr,hrs->mhs", _gaussian(q, z), inverse)
-        if t is None:
-            right = einsum("nhr,nhv->hrv", mu.weights[:, None, None] * _gaussian(k, z), v)
-            return einsum("mhr,hrv->mhv", left, right)
-        terms = _gaussian(k, z)[..., None] * v[:, :, None]
-        means = moments.mean(mu.replace(points=terms.reshape(mu.n, -1)), t)
-        return (left[..., None] * means.reshape(-1, *terms.shape[1:])).sum(2)
+        right = mu.weights[:, None, None] * _gaussian(k, z)
+        totals = factored.product(left, right, v, mu.times, t)
+        if t is None or mu.times is None:
+            return totals
+        order = jnp.argsort(mu.times)
+        masses = jnp.cumulative_sum(mu.weights[order], include_initial=True)
+        return divide(totals, masses[jnp.searchsorted(mu.times[order], t, "right"), None, None])
 
 
 def _gaussian(x: Float[Array, "m H k"], z: Float[Array, "H r k"]) -> Float[Array, "m H r"]:
-    return jnp.exp(-((x[:, :, None] - z[None]) ** 2).sum(-1) / 2)
+    squares = (x**2).sum(-1)[..., None] + (z**2).sum(-1)[None]
+    return jnp.exp(einsum("mhk,hrk->mhr", x, z) - squares / 2)

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Real
 
-from ..arrays import require_positive
+from ..arrays import einsum, require_positive
 from ..integral import attend
 from ..measure import Measure
 from . import factored, pairwise
@@ -89,7 +89,7 @@ class FeatureKernel(Kernel):
 
     def average(self, q: Heads, k: Heads, v: Heads, mu: Measure, t: QueryTimes) -> Heads:
         features = jax.vmap(jax.vmap(self.log_features))
-        return factored.average(features(q), features(k), v, mu, t)
+        return factored.average(features, q, k, v, mu, t)
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,8 @@ class Performer(FeatureKernel):
         return rng.standard_normal((self.features, key_dim)).astype(np.float32)
 
     def log_features(self, x: Vector) -> Float[Array, " r"]:
-        return (self.frequencies(len(x)).astype(x.dtype) * x[None]).sum(1) - (x**2).sum() / 2
+        omega = jnp.asarray(self.frequencies(len(x)), x.dtype)
+        return einsum("rk,k->r", omega, x) - (x**2).sum() / 2
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,7 @@ class Polynomial(Kernel):
     """p(x − y) times another kernel, with p(z) = Σᵢ coefficients[i] · ‖z‖²ⁱ."""
 
     coefficients: Sequence[float] = (1.0, 1.0)
-    base: Kernel = RBF()  # noqa: RUF009, as it is frozen
+    base: Kernel = RBF()
 
     def __post_init__(self) -> None:
         coefficients = tuple(map(float, self.coefficients))

@@ -98,8 +98,9 @@ def longformer(n: int, window: int = 1, global_tokens: int | Sequence[int] = 0) 
     """|i − j| ≤ window. Global tokens, the first few or those listed, read and are read by all."""
     require_whole(1, n=n)
     require_whole(0, window=window)
-    hubs = np.arange(global_tokens) if isinstance(global_tokens, Integral) else global_tokens
-    hubs = np.asarray(hubs)
+    hubs = np.asarray(global_tokens)
+    if hubs.ndim == 0 and hubs.dtype.kind in "iu":
+        hubs = np.arange(int(hubs))
     if hubs.ndim != 1 or np.any(np.less(global_tokens, 0)) or not np.isin(hubs, range(n)).all():
         raise ValueError(
             f"global_tokens must be a count up to {n}, or positions from 0 to {n - 1}, "

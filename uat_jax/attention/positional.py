@@ -1,7 +1,5 @@
 """The families that depend on position: sparse attention, convolution and Linformer."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,11 +7,8 @@ from flax import nnx
 from jax import Array
 from jaxtyping import Bool, Float
 
-from ..arrays import einsum
-from ..integral import attend
 from ..measure import Measure
-from . import pairwise
-from .factored import in_time_order
+from . import factored, pairwise
 from .kernels import KernelLike, Softmax, checked
 from .mixer import PositionalMixer, normal, project, queries_and_keys
 from .patterns import PatternLike, as_patterns, cyclic, require_whole
@@ -62,14 +57,13 @@ class SparseAttention(PositionalMixer):
 
     def mix(self, mu: Measure) -> Float[Array, "n H dv"]:
         q, k, v = (project(matrix, mu.points) for matrix in (self.query, self.key, self.value))
-        average = jax.vmap(partial(pairwise.average, self.kernel.log))
         outputs = []
         for rows, table in self.pattern.tables:
             seen = jnp.asarray(table >= 0)
             table = np.where(table >= 0, table, rows[:, None])
             if mu.times is not None:
                 seen &= mu.times[table] <= mu.times[rows][:, None]
-            outputs.append(average(q[rows], k[table], v[table], seen.astype(q.dtype)))
+            outputs.append(pairwise.over_table(self.kernel.log, q[rows], k, v, table, seen))
         order = np.concatenate([rows for rows, _ in self.pattern.tables])
         return jnp.concatenate(outputs)[np.argsort(order)]
 
@@ -142,14 +136,10 @@ class Linformer(PositionalMixer):
 
     def mix(self, mu: Measure) -> Float[Array, "n H dv"]:
         q, k, v = (project(matrix, mu.points) for matrix in (self.query, self.key, self.value))
-        pairs = (self.key_mixing[...], k), (self.value_mixing[...], v)
-        if mu.times is None:
-            k, v = (einsum("nr,nhk->rhk", mixing, a) for mixing, a in pairs)
-            return attend(q, k, v, method="dense")
-        order, count = in_time_order(mu.times, mu.times)
-        k, v = (
-            jnp.cumsum(mixing[order][:, :, None, None] * a[order][:, None], 0)[count - 1]
-            for mixing, a in pairs
+        e, f = (
+            jnp.broadcast_to(mixing[...][:, None], (*q.shape[:2], mixing.shape[1]))
+            for mixing in (self.key_mixing, self.value_mixing)
         )
-        weights = jnp.ones(k.shape[:2], k.dtype)
-        return jax.vmap(partial(pairwise.average, Softmax().log))(q, k, v, weights)
+        # ⟨qᵢ, Σⱼ Eⱼᵣ kⱼ⟩ = Σⱼ ⟨qᵢ, kⱼ⟩ Eⱼᵣ, so both steps are sums that a mask can cut short.
+        scores = factored.product(q * q.shape[2] ** -0.5, k, e, mu.times, mu.times)
+        return factored.product(jax.nn.softmax(scores), f, v, mu.times, mu.times)

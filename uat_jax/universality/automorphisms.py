@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from jaxtyping import Bool, Int, UInt64
@@ -10,7 +10,8 @@ from scipy import sparse
 
 from .groups import Permutation
 
-Relation = sparse.csr_array  # [n, n], of 0 and 1 in uint64, whose sums wrap around as hashes do.
+# [n, n], of 0 and 1 in uint64, whose sums wrap around as hashes do.
+Relation: TypeAlias = sparse.csr_array
 Labels = Int[np.ndarray, " n"]
 
 

@@ -75,7 +75,8 @@ def check_distinguishability(
         max_layers, draws: The deepest stack, and how many draws of the weights are tried.
     """
     require_whole(1, max_layers=max_layers, draws=draws)
-    rng, notes = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    notes: list[str] = []
     if data is not None:
         data = _as_sequences(data)
         _, n, d = data.shape

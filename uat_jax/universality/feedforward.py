@@ -66,7 +66,7 @@ def check_feedforward(
         h, shapes = _parametrize(family, d)
         leaves, tree = jax.tree.flatten(shapes)
         leaves = [rng.normal(size=leaf.shape) / d**0.5 for leaf in leaves]
-        params = tree.unflatten(leaves)
+        params = jax.tree.unflatten(tree, leaves)
         if (shape := jax.eval_shape(h, params, np.zeros((3, d))).shape) != (3, d):
             raise ValueError(
                 f"The family must map [m, {d}] to [m, {d}], but 3 tokens gave {shape}."
@@ -77,7 +77,7 @@ def check_feedforward(
         # One good member is enough, and it may need a part switched off, such as a gate.
         evaluate, curved = jax.jit(h), []
         for off in range(-1, len(leaves)):
-            member = tree.unflatten([leaf * (i != off) for i, leaf in enumerate(leaves)])
+            member = jax.tree.unflatten(tree, [leaf * (i != off) for i, leaf in enumerate(leaves)])
             if _is_affine(partial(evaluate, member), d, rng) is None:
                 curved.append(_not_lipschitz(partial(evaluate, member), d, rng))
                 if curved[-1] is None:
@@ -95,8 +95,8 @@ def check_feedforward(
 
 def _parametrize(family: Any, d: int) -> tuple[Family, Any]:
     if isinstance(family, nnx.Module):
-        graph, params, rest = nnx.split(family, nnx.Param, ...)
-        return lambda params, x: nnx.merge(graph, params, rest)(x), params
+        graph, params, *rest = nnx.split(family, nnx.Param, ...)
+        return lambda params, x: nnx.merge(graph, params, *rest)(x), params
     activation = ACTIVATIONS.get(family) if isinstance(family, str) else family
     if not callable(activation) or isinstance(activation, type):
         raise ValueError(
@@ -123,7 +123,7 @@ def _not_closed(h: Family, params: Any, d: int, rng: np.random.Generator) -> Wit
     w, a, b = rng.normal(size=(d, d)), rng.normal(size=(d, d)), rng.normal(size=(1, d))
 
     def moved(steps: Array) -> Array:
-        y = h(unravel(flat + steps[1:]), x + steps[0] * (x @ a - b))
+        y = h(unravel(flat + steps[1:]), steps[0] * (x @ a - b) + x)
         return (y + steps[0] * y @ w).ravel()
 
     slopes = np.asarray(jax.jit(jax.jacfwd(moved))(jnp.zeros(1 + len(flat))))
@@ -154,7 +154,7 @@ def _is_affine(h: Member, d: int, rng: np.random.Generator) -> Witness | None:
 
 
 def _not_lipschitz(h: Member, d: int, rng: np.random.Generator) -> Witness | None:
-    """Zooms in on the steepest part of long lines. Neither zoom nor length may keep adding slope."""
+    """Zooms in on the steepest part of long lines. Neither zoom nor length may add slope."""
     ends = rng.normal(size=(2, _LINES, d))
     start, stop = np.concatenate([10 * ends, 1e4 * ends], 1)
     lines, steepest = np.arange(2 * _LINES), []

@@ -73,8 +73,8 @@ def check_kernel(
         for index in map(tuple, np.argwhere(broken & np.isnan(logs))[:1]):
             raise invalid_value(kernel, queries[index], keys[index])
 
-    vanishes = broken.any((0, -1))
-    shares = (_diverges(logs, finite.all(0)) & ~vanishes).mean(1)
+    vanishes = np.asarray(broken.any((0, -1)))
+    shares = (_diverges(logs, finite[0] & finite[1]) & ~vanishes).mean(1)
     worst = int(shares.argmin())
     # Draws close to the exceptional ones start to diverge too late to be seen.
     met, witness = bool(shares[worst] >= 0.75), None
@@ -99,4 +99,4 @@ def _diverges(
     """Whether |log ratio| still grew in each of the last four steps that float64 can follow."""
     gaps = abs(np.subtract(*np.where(usable, logs, 0)))
     steps = np.maximum(usable.sum(-1, keepdims=True) + np.arange(-5, 0), 0)
-    return (np.diff(np.take_along_axis(gaps, steps, -1)) > _GROWTH).all(-1)
+    return np.diff(np.take_along_axis(gaps, steps, -1)).min(-1) > _GROWTH

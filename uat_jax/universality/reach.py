@@ -36,7 +36,7 @@ def distances(patterns: Sequence[Pattern]) -> Int[np.ndarray, "n n"]:
     """The first layer after which token i has heard of token j, or −1 if it never does."""
     n = patterns[0].n
     found = np.full((n, n), -1, np.int32)
-    heard, last_news = np.uint64(0), 0
+    heard, last_news = np.zeros((1, n), np.uint64), 0
     for layer, sets in enumerate(spread(patterns)):
         words, tokens = np.nonzero(news := sets ^ heard)
         if len(words):

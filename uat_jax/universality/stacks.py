@@ -79,7 +79,7 @@ class Stack:
     def outputs(self, inputs: Inputs, rng: np.random.Generator) -> Iterator[Inputs]:
         """The tokens after each layer, with every parameter drawn afresh from N(0, 1/d)."""
         for layer in self.layers:
-            graph, params, rest = nnx.split(layer, nnx.Param, ...)
+            graph, params, *rest = nnx.split(layer, nnx.Param, ...)
             params = jax.tree.map(lambda p: rng.normal(size=p.shape) / self.d**0.5, params)
             yield (inputs := finite(_apply(graph, params, rest, inputs)))
 
@@ -109,7 +109,7 @@ def on_each(f: Any, inputs: Any) -> jax.Array:
 
 @partial(jax.jit, static_argnums=0)
 def _apply(graph: Any, params: Any, rest: Any, inputs: jax.Array) -> jax.Array:
-    return on_each(nnx.merge(graph, params, rest), inputs)
+    return on_each(nnx.merge(graph, params, *rest), inputs)
 
 
 def outsiders(group: Group, rng: np.random.Generator, swaps: int = 64) -> list[np.ndarray]:
