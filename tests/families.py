@@ -2,8 +2,10 @@
 
 from functools import partial
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 from uat_jax.attention import (
     CircularConvolution,
@@ -14,6 +16,15 @@ from uat_jax.attention import (
     kernels,
     patterns,
 )
+
+
+@pytest.fixture
+def quick_compiler():
+    """These programs are tiny and run once, so optimising them is most of their time."""
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
 
 
 def laplace(x, y):

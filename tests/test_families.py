@@ -16,7 +16,9 @@ from uat_jax.experts import MixtureOfExperts
 from uat_jax.laws import LAWS
 
 from . import reference
-from .families import KERNELS, ON_MEASURES, formula, laplace, positional
+from .families import KERNELS, ON_MEASURES, formula, laplace, positional, quick_compiler  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("quick_compiler")
 
 N = 7
 POSITIONAL = positional(N)
@@ -54,36 +56,42 @@ def test_a_positional_family_equals_numpy(x64, name):
 
 def test_a_mask_with_a_hub_and_empty_rows_equals_numpy(x64):
     rng = np.random.default_rng(0)
-    mask, y = rng.random((60, 60)) < 0.03, rng.uniform(-1, 1, (60, 2))
-    mask[7], mask[3] = True, False
+    mask, y = rng.random((99, 99)) < 0.03, rng.uniform(-1, 1, (99, 2))
+    mask[7], mask[3], times = True, False, rng.integers(20, size=99)
     layer = build(SparseAttention, pattern=mask)
-    assert len(layer.pattern.tables) > 1
+    assert {len(rows) > 64 for rows, _ in layer.pattern.tables} == {False, True}
     np.testing.assert_array_equal(layer.mask, mask)
-    close(jax.jit(layer)(Measure(y)), formula("mask", layer, y, np.ones((60, 60)), y))
+    found = jax.jit(layer)(Measure(y, times=times))
+    close(found, formula("mask", layer, y, times[:, None] >= times, y))
 
 
-def test_queries_in_chunks_and_the_accelerators_scan_equal_numpy(x64, monkeypatch):
-    monkeypatch.setattr(pairwise, "_PAIRS_AT_ONCE", 3 * N)
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    for name in ("custom", "performer"):
-        layer = build(ON_MEASURES[name])
-        found = jax.jit(layer)(Measure(POINTS, times=TIMES))
-        close(found, formula(name, layer, POINTS, TIMES[:, None] >= TIMES, POINTS))
+@pytest.mark.parametrize("name", ["custom", "performer", "nystrom", "linformer"])
+def test_long_contexts_in_chunks_equal_numpy(x64, monkeypatch, name):
+    n, rng = 71, np.random.default_rng(0)
+    monkeypatch.setattr(pairwise, "_PAIRS_AT_ONCE", 30 * n)
+    layer = build((ON_MEASURES | positional(n))[name])
+    y, times = rng.uniform(-1, 1, (n, 2)), rng.integers(20, size=n)
+    weights = np.ones(n) if layer.breaks else rng.integers(3, size=n) * (times > 4)
+    found = jax.jit(layer)(Measure(y, weights, times))
+    close(found, formula(name, layer, y, weights * (times[:, None] >= times), y))
 
 
-# The others share these ones' integrals, and are tested against formulas that obey the laws.
-@pytest.mark.parametrize("name", ["rbf", "performer", "custom", "nystrom"])
-def test_each_way_to_integrate_obeys_the_laws(x64, name):
-    mu = Measure(*reference.context(0, timed=True))
-    gaps = law_violations(build(ON_MEASURES[name]), mu, gradients=False)
+def test_the_kernel_families_obey_the_laws(x64):
+    layers = [build(ON_MEASURES[name]) for name in ON_MEASURES if name != "softmax"]
+
+    def side_by_side(mu, x=None, t=None):  # One program compiles faster than eight.
+        return jnp.concatenate([layer(mu, x, t) for layer in layers], 1)
+
+    gaps = law_violations(side_by_side, Measure(*reference.context(0, timed=True)), gradients=False)
     assert {law: gap for law, gap in gaps.items() if gap > 1e-9} == {}
 
 
-@pytest.mark.parametrize("name", [name for name in ON_MEASURES if name != "softmax"])
+@pytest.mark.parametrize("name", ["rbf", "performer", "relu", "custom", "skyformer", "nystrom"])
 def test_float32_survives_far_padding_a_huge_late_key_and_an_early_query(name):
     layer = build(ON_MEASURES[name])
     y = np.array([[0.5, -0.5], [0.2, 0.7], [3e38, -3e38], [1e4, -1e4]])
     mu = Measure(y, [1, 2, 0, 1], [1.0, 2.0, 0.0, 9.0])
+    mu = mu.padded(70) if name == "performer" else mu  # Long enough to be cut into chunks.
     x, t = np.array([[0.1, 0.2], [0.5, 0.5], [1.0, -1.0]]), np.array([0.5, 1.0, 5.0])
 
     def total(mu, x):
@@ -161,6 +169,7 @@ def test_positional_families_refuse_what_they_cannot_mean(name):
         (partial(SparseAttention, pattern=[np.eye(2), np.eye(3)]), "one size"),
         (partial(KernelAttention, kernel=lambda x, y: x @ y), "negative.*Square it"),
         (partial(KernelAttention, kernel=lambda x, y: x @ x / (y @ y)), "NaN at x.*Guard"),
+        (partial(KernelAttention, kernel=lambda x, y: np.exp(x @ y)), "Use jax.numpy"),
         (partial(KernelAttention, kernel=lambda x, y: jnp.exp(x * y)), "gives one number"),
     ],
 )

@@ -174,7 +174,13 @@ class Custom(Kernel):
     analytic: bool | None = None
 
     def log(self, x: Vector, y: Vector) -> Scalar:
-        value = jnp.asarray(self.function(x, y))
+        try:
+            value = jnp.asarray(self.function(x, y))
+        except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+            raise ValueError(
+                "JAX cannot trace the kernel. Use jax.numpy in place of numpy and math, and "
+                "jnp.where in place of if."
+            ) from error
         if value.size != 1:
             raise ValueError(
                 f"A kernel takes two vectors and gives one number, but got the shape "

@@ -141,7 +141,7 @@ def _hard_pairs(
         changed[i] = rng.uniform(-1, 1, d)
         if i:
             others[f"tokens 0 and {i} are moved, keeping the mean"] = moved = base.copy()
-            moved[[0, i]] += np.outer([1, -1], rng.uniform(-0.5, 0.5, d))
+            moved[[0, i]] += np.outer([1, -1], rng.uniform(0.1, 0.4, d) * (base[i] - base[0]))
     permutations = outsiders(group, rng)
     if pattern is not None and pattern.hidden is not None and pattern.hidden not in group:
         permutations.append(np.array(pattern.hidden))

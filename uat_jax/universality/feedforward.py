@@ -157,7 +157,7 @@ def _not_lipschitz(h: Member, d: int, rng: np.random.Generator) -> Witness | Non
     """Zooms in on the steepest part of long lines. Neither zoom nor length may add slope."""
     ends = rng.normal(size=(2, _LINES, d))
     start, stop = np.concatenate([10 * ends, 1e4 * ends], 1)
-    lines, steepest = np.arange(2 * _LINES), []
+    lines, steepest, segments = np.arange(2 * _LINES), [], []
     for _ in range(_ZOOMS + 1):
         points = np.linspace(start, stop, _STEPS + 1, axis=1)
         values = np.asarray(h(points.reshape(-1, d))).reshape(points.shape)
@@ -166,10 +166,13 @@ def _not_lipschitz(h: Member, d: int, rng: np.random.Generator) -> Witness | Non
             slopes = np.where(np.isfinite(rise), rise / run, np.inf)
         steepest.append(slopes.max(1))
         at = slopes.argmax(1)
+        segments.append((points[lines, at], points[lines, at + 1]))
         start, stop = (points[lines, np.clip(at + step, 0, _STEPS)] for step in (-1, 2))
     near, far = steepest[-1].reshape(2, _LINES).max(1)
     if np.isfinite(near + far) and far <= 10 * near and near <= 2 * steepest[-2][:_LINES].max():
         return None
     line = steepest[-1].argmax()
-    why = f"between these tokens the slope is {max(near, far):.3g}, and it grows without bound"
-    return Witness(points[line, at[line]], points[line, at[line] + 1], why)
+    along = np.array(steepest)[:, line]
+    zoom = (along >= along[-1] / 2).argmax()  # The widest segment that shows it.
+    why = f"between these tokens the slope is {along[zoom]:.3g}, and it grows without bound"
+    return Witness(segments[zoom][0][line], segments[zoom][1][line], why)

@@ -13,7 +13,7 @@ from .verdicts import Verdict, Witness, reduction_notes
 # Steps of √2 up to 2¹⁶: a ratio with a limit has settled, and t² still rounds to less than 1e-5.
 _SCALES = 2.0 ** np.arange(-4, 16.5, 0.5)
 _DRAWS = 32
-_GROWTH = 1e-3
+_GROWTH, _SWING = 1e-3, 2
 # A kernel that leaves float64's range was this far from 1, in its logarithm, one step before.
 _OUT_OF_RANGE = 50
 
@@ -99,4 +99,7 @@ def _diverges(
     """Whether |log ratio| still grew in each of the last four steps that float64 can follow."""
     gaps = abs(np.subtract(*np.where(usable, logs, 0)))
     steps = np.maximum(usable.sum(-1, keepdims=True) + np.arange(-5, 0), 0)
-    return np.diff(np.take_along_axis(gaps, steps, -1)).min(-1) > _GROWTH
+    changes = np.diff(np.take_along_axis(gaps, steps, -1))
+    # A kernel that underflows early may be caught as at² − bt passes through 0.
+    swings = ~usable[..., -1] & (abs(changes).max(-1) > _SWING)
+    return (changes.min(-1) > _GROWTH) | swings
