@@ -77,6 +77,10 @@ def positional(n):
     }
 
 
+def ring_with_hub(n=8):
+    return np.pad(patterns.dihedral(n).mask, (0, 1), constant_values=True)
+
+
 def rows(matrix):
     return matrix / np.where(matrix.any(1), matrix.sum(1), 1)[:, None]
 

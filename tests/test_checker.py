@@ -27,8 +27,7 @@ from uat_jax.universality import (
     check_pattern,
 )
 
-from .families import KERNELS, ON_MEASURES, positional, quick_compiler  # noqa: F401
-from .test_patterns import ring_with_hub
+from .families import KERNELS, ON_MEASURES, positional, quick_compiler, ring_with_hub  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("quick_compiler")
 

@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 from uat_jax.attention.patterns import bigbird, cyclic, dihedral, longformer
 from uat_jax.universality import Group, check_pattern
 
+from .families import ring_with_hub
+
 
 def closure(n, generators):
     found = frontier = {tuple(range(n))}
@@ -48,10 +50,6 @@ def brute_layers(stack, group):
         )
         if not clash and m + 1 >= brute_hops(stack):
             return m + 1
-
-
-def ring_with_hub(n=8):
-    return np.pad(dihedral(n).mask, (0, 1), constant_values=True)
 
 
 @settings(max_examples=150)
