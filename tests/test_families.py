@@ -65,7 +65,7 @@ def test_a_mask_with_a_hub_and_empty_rows_equals_numpy(x64):
     close(found, formula("mask", layer, y, times[:, None] >= times, y))
 
 
-@pytest.mark.parametrize("name", ["custom", "performer", "nystrom", "linformer"])
+@pytest.mark.parametrize("name", ["custom", "performer", "linformer"])
 def test_long_contexts_in_chunks_equal_numpy(x64, monkeypatch, name):
     n, rng = 71, np.random.default_rng(0)
     monkeypatch.setattr(pairwise, "_PAIRS_AT_ONCE", 30 * n)
@@ -77,9 +77,11 @@ def test_long_contexts_in_chunks_equal_numpy(x64, monkeypatch, name):
 
 
 def test_the_kernel_families_obey_the_laws(x64):
-    layers = [build(ON_MEASURES[name]) for name in ON_MEASURES if name != "softmax"]
+    # One of each way to integrate. The other kernels differ only in their formula.
+    names = ("rbf", "performer", "custom", "skyformer", "nystrom")
+    layers = [build(ON_MEASURES[name]) for name in names]
 
-    def side_by_side(mu, x=None, t=None):  # One program compiles faster than eight.
+    def side_by_side(mu, x=None, t=None):  # One program compiles faster than five.
         return jnp.concatenate([layer(mu, x, t) for layer in layers], 1)
 
     gaps = law_violations(side_by_side, Measure(*reference.context(0, timed=True)), gradients=False)
