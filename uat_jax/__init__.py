@@ -1,6 +1,6 @@
 """Transformers on measures, and the maps that they approximate."""
 
-from . import analysis, contexts, targets
+from . import analysis, contexts, targets, universality
 from .analysis import worst_case
 from .attention import MeasureAttention, gamma, laplace_transform
 from .baselines import ContextFreeMLP, DeepSets
@@ -10,6 +10,7 @@ from .maps import InContextMap, WithTime, causal, compose, push_forward, tokenwi
 from .measure import Measure, stack
 from .transformer import MeasureTransformer
 from .transport import Distance, wasserstein
+from .universality import check_pattern
 
 __all__ = [
     "ContextFreeMLP",
@@ -25,6 +26,7 @@ __all__ = [
     "attend",
     "causal",
     "causality_violations",
+    "check_pattern",
     "compose",
     "contexts",
     "gamma",
@@ -34,6 +36,7 @@ __all__ = [
     "stack",
     "targets",
     "tokenwise",
+    "universality",
     "wasserstein",
     "worst_case",
 ]

@@ -78,8 +78,8 @@ class WorstCase(Study):
         metrics = metrics[(metrics.n == n) & metrics.metric.isin(_TITLES)]
         caption = (
             f"The worst case of {view.subject}, over contexts of up to {n} atoms: the largest "
-            "error that a search finds, which is a lower bound on the sup norm, beside the errors on "
-            f"random contexts. {seeds_note(metrics)}"
+            "error that a search finds, which is a lower bound on the sup norm, beside the errors "
+            f"on random contexts. {seeds_note(metrics)}"
         )
         keys = [c for c in metrics.columns.drop(["contexts", "method", "n"]) if c not in _VALUES]
         wide = metrics.set_index(keys)["median"].unstack("metric", sort=False).reset_index()
@@ -164,9 +164,9 @@ def _witnesses(view: View) -> Exhibit:
         _draw(canvas, axes, table[table.run == queries.run[index]])
         canvas.title(axes, f"{label}: error {queries.error[index]:.3g}".removeprefix(": "))
     caption = (
-        f"The contexts at which the models of {view.subject} err most, for the largest depth and the "
-        "worst seed, along the first coordinate. The output is the one that errs most. A disc's "
-        "area grows with its atom's share of the visible mass; a ring is an atom after the query."
+        f"Where the models of {view.subject} err most, for the largest depth and the worst seed, "
+        "along the first coordinate. The output is the one that errs most. A disc's area grows "
+        "with its atom's share of the visible mass; a ring is an atom after the query."
     )
     return Exhibit(
         "witness", caption, table, canvas.finish("Discs: the atoms, larger with their mass.")

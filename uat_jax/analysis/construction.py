@@ -119,6 +119,7 @@ def _product(a: np.ndarray, b: np.ndarray, into: np.ndarray, scale: float) -> Un
 
 def _write_units(block: Block, units: Units) -> None:
     reads, writes = (np.concatenate(rows) for rows in zip(*units, strict=True))
+    assert isinstance(block.mlp, MLP)
     first, second = block.mlp.layers
     kernel, bias = np.array(first.kernel[...], np.float64), np.array(first.bias[...], np.float64)
     kernel[:, : len(reads)], bias[: len(reads)] = reads[:, :-1].T, reads[:, -1]
