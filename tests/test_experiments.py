@@ -1,13 +1,113 @@
+"""Every experiment at the smoke budget, and what its files must say."""
+
 import json
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 
 import experiments
-from experiments import sweep
+from experiments import plan, sweep
 from experiments.run import main
 from uat_jax import Measure
+
+
+def standard_errors(folder, results, printed):
+    configs = sweep.expand([f"+exp={folder.name}", "budget=smoke"])
+    swept = ["masked"] if len({config.masked for config in configs}) > 1 else []
+    columns = ["run", "target", "model", "depth", "seed", "n", "metric", "value"]
+    assert list(results) == [*columns, "contexts", "method", *swept]
+    searched = {"worst_error"} if folder.name in ("causal", "unmasked") else set()
+    assert set(results.metric) == {"rel_rmse", "max_error", "w2_output"} | searched
+    assert set(results.model[results.depth.isna()]) == {"mlp", "deepsets"}
+    assert set(results.depth.dropna()) == {c.model["depth"] for c in configs if "depth" in c.model}
+    assert (results.value > 0).all()
+    assert (pd.read_csv(folder / "summary.csv").seeds == 2).all()
+    assert "deepsets" in printed.split("Medians")[1]
+
+    captions = json.loads((folder / "figures" / "captions.json").read_bytes())
+    names = {name.split("-")[0] for name in captions} - {"witness"}
+    assert names == {"training", *results.metric}
+    assert len(captions) == 4 * 2 ** len(swept) + 2 * len(searched)
+    for run in results.groupby("model").run.first():
+        loaded = experiments.load(folder / "runs" / run)
+        mu = Measure(np.linspace(-1, 1, 6 * loaded.config.data.dim).reshape(6, -1))
+        assert jax.jit(loaded.model)(mu).shape == jax.eval_shape(loaded.target, mu).shape
+
+
+def worst_case(folder, results, _):
+    witnesses = pd.read_csv(folder / "tables" / "witness.csv")
+    worst = results[results.metric == "worst_error"]
+    assert len(worst) == 4
+    row = worst[worst.masked & worst["train.adversarial"]].iloc[0]
+    rows, run = witnesses[witnesses.run == row.run], experiments.load(folder / "runs" / row.run)
+    atoms, query = rows[rows.role == "context"], rows[rows.role == "query"]
+    mu = Measure(atoms[["x_0"]].values, atoms.weight.values, atoms.time.values)
+    gap = jax.jit(lambda *a: run.model(*a) - run.target(*a))(
+        mu, query[["x_0"]].values, query.time.values
+    )
+    assert abs(gap.item()) == pytest.approx(row.value, rel=1e-4)
+
+    # The replayed half of a batch has the right answers, and is harder than the other.
+    job = plan.plan(sweep.expand(["+exp=worst_case", "budget=smoke"]))[-1]
+    params, adversary = job.run.checkpoints.model(job.learner.shapes), job.adversary
+    memory, batches = adversary.empty_memory(), job.problem.batches(job.config, 0, 20)
+    mixed = adversary.attack(params, memory, batches, 0, 0)[1]
+    flat = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:128], mixed)
+    np.testing.assert_allclose(flat.y, job.problem.answers(flat), atol=1e-4)
+    np.testing.assert_array_equal(mixed.mu.points[:, 4:], batches.mu.points[:, 4:])
+    errors = np.abs(job.learner.predict(params, flat) - flat.y)[:, 0].reshape(-1, 8)
+    assert errors[:, :4].mean() > errors[:, 4:].mean()
+
+
+def mean_field(folder, results, _):
+    assert ",32,rel_rmse," in (folder / "results.csv").read_text()
+    for _, run in results.groupby("run"):
+        values = run.set_index(["metric", "n"]).value
+        own, sampling, total = (
+            values["total_rmse", np.inf],
+            values["sampling_rmse", 32],
+            values["total_rmse", 32],
+        )
+        assert 0 < abs(own - sampling) <= total <= own + sampling
+
+
+def continuity(folder, *_):
+    pairs = pd.read_csv(folder / "tables" / "modulus.csv").query("of == 'target'")
+    # |∂/∂mean| <= ε^(-1/2) and |∂/∂deviation| <= 2 · 0.385/ε, and W₂ bounds both changes.
+    assert (pairs.value <= (0.05**-0.5 + 0.77 / 0.05) * pairs.distance + 1e-5).all()
+    constants = pd.read_csv(folder / "tables" / "regularity.csv")
+    assert (set(constants.C), set(constants.sigma)) == ({0, 2}, {0.1})
+
+
+def construction(folder, results, _):
+    assert results.value[results.metric == "construction_gap"].lt(1e-6).tolist() == [True] * 2
+    assert pd.read_csv(folder / "tables" / "recovery.csv").W1.max() < 1e-6
+    # A run starts from the fitted products, at about their error.
+    for _, row in results[results.metric == "construction_rel_rmse"].iterrows():
+        first = pd.read_csv(folder / "runs" / row.run / "curve.csv").rel_rmse[0]
+        assert first == pytest.approx(row.value, rel=0.5)
+
+
+def limits(folder, results, _):
+    values = results.pivot(index=["target", "append_time", "run"], columns="metric", values="value")
+    assert (values.witness_error >= values.floor - 1e-6).all()
+    floors = values.floor.groupby(["target", "append_time"]).max().tolist()
+    assert floors == pytest.approx([31 / 64, 31 / 32, 1, 1 / 8, 0])
+
+
+def scaling(folder, *_):
+    figures = json.loads((folder / "figures" / "captions.json").read_bytes())
+    assert set(figures) == {
+        config.case for config in sweep.expand(["+exp=scaling", "budget=smoke"])
+    }
+
+
+CHECKS = dict.fromkeys(["causal", "unmasked", "digits", "long_context"], standard_errors) | {
+    check.__name__: check
+    for check in (worst_case, mean_field, continuity, construction, limits, scaling)
+}
 
 
 @pytest.mark.parametrize("name", sweep.options("exp"))
@@ -17,26 +117,50 @@ def test_every_experiment_runs_at_the_smoke_budget(name, tmp_path, monkeypatch, 
     folder = tmp_path / "outputs" / name
 
     results = pd.read_csv(folder / "results.csv")
-    columns = ["run", "target", "model", "depth", "seed", "n", "metric", "value"]
-    configs = sweep.expand([f"+exp={name}", "budget=smoke"])
-    swept = ["masked"] if len({config.masked for config in configs}) > 1 else []
-    assert list(results) == [*columns, "contexts", "method", *swept]
-    assert set(results.metric) == {"rel_rmse", "max_error", "w2_output"}
-    assert set(results.model[results.depth.isna()]) == {"mlp", "deepsets"}
-    assert set(results.depth.dropna()) == {c.model["depth"] for c in configs if "depth" in c.model}
-    assert (results.value > 0).all()
-    assert set(results.run) == {path.name for path in (folder / "runs").iterdir()}
-    assert (pd.read_csv(folder / "summary.csv").seeds == 2).all()
-    assert "deepsets" in capsys.readouterr().out.split("Medians")[1]
-
-    captions = json.loads((folder / "figures" / "captions.json").read_bytes())
-    assert {name.split("-")[0] for name in captions} == {"training", *results.metric}
-    assert len(captions) == 4 * 2 ** len(swept)
-    for figure in captions:
+    assert set(results.run) == {path.name for path in folder.glob("runs/*")}
+    assert results.value.notna().all()
+    tables = json.loads((folder / "tables" / "captions.json").read_bytes())
+    assert min(len(pd.read_csv(folder / "tables" / f"{table}.csv")) for table in tables) > 0
+    figures = json.loads((folder / "figures" / "captions.json").read_bytes())
+    assert figures or results.empty
+    for figure in figures:
         assert (folder / "figures" / f"{figure}.png").read_bytes().startswith(b"\x89PNG")
         assert b"/Type3" not in (folder / "figures" / f"{figure}.pdf").read_bytes()
+    if name in CHECKS:
+        CHECKS[name](folder, results, capsys.readouterr().out)
 
-    for run in results.groupby("model").run.first():
-        loaded = experiments.load(folder / "runs" / run)
-        mu = Measure(np.linspace(-1, 1, 6 * loaded.config.data.dim).reshape(6, -1))
-        assert loaded.model(mu).shape == loaded.target(mu).shape
+
+@pytest.mark.parametrize("name", sweep.options("exp"))
+def test_every_experiment_has_valid_settings_at_the_paper_budget(name):
+    configs = sweep.expand([f"+exp={name}", "budget=paper", "seed=0", "baselines=[]"])
+    assert {config.budget.name for config in configs} == {"paper"}
+
+
+def test_a_case_yields_to_the_command_line():
+    def found(*arguments):
+        configs = sweep.expand(["+exp=limits", "budget=smoke", *arguments])
+        return {(c.case, c.target["name"], c.masked, c.append_time) for c in configs}
+
+    assert {case for case, *_ in found("masked=false")} == {"count", "split"}
+    assert found("case=timestamp", "target=center", "append_time=true") == {
+        ("timestamp", "center", True, True)
+    }
+    own_data = sweep.expand(["+exp=scaling", "case=heads", "data=digits"])
+    assert {config.data["dim"] for config in own_data} == {None}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("+exp=limits case=cont", "Did you mean count?"),
+        ("+exp=limits case=timestamp masked=false", "Set masked=true"),
+        ("+exp=mean_field data.dim=9", "quadrature in dimension 9"),
+        ("+exp=worst_case adversary.steps=500", "must be stronger"),
+        ("+exp=worst_case study.sigma=2", "sigma must lie"),
+        ("+exp=construction model.activation=relu", "The construction needs"),
+    ],
+)
+def test_a_study_refuses_what_it_cannot_measure(tmp_path, capsys, arguments, message):
+    assert main([*arguments.split(), "budget=smoke", f"output_dir={tmp_path / 'out'}"]) == 2
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
