@@ -1,9 +1,15 @@
 import os
+from importlib import metadata
 
 # Before wandb is imported: no test may reach the network.
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
-# Compiling takes most of the suite's time. The runner uses this level too.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
+# Compiling takes most of the suite's time, and these halve it. `XLA_FLAGS= scripts/test` tests
+# the code that users get.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+    + " --xla_cpu_use_fusion_emitters=false" * metadata.version("jaxlib").startswith("0.10."),
+)
 
 import jax
 import pytest
@@ -39,5 +45,7 @@ def x64():
 @pytest.fixture(scope="session", autouse=True)
 def _compile_once(tmp_path_factory):
     """Most of the suite's time is compilation, of the same few programs."""
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    jax.config.update("jax_compilation_cache_dir", str(shared / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

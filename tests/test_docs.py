@@ -33,6 +33,12 @@ def test_the_python_examples_run(page, name, shape):
     assert names[name].shape == shape
 
 
+def test_the_worst_case_example():
+    names = {}
+    exec(blocks("docs/library.md", "python")[1], names)
+    assert names["found"].error == pytest.approx(2**0.5)
+
+
 def test_the_readmes_commands_are_valid():
     assert all(len(sweep.expand(arguments)) > 1 for arguments in commands("README.md"))
 
