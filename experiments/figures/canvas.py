@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
 
 from .style import TWO_COLUMNS, literal
 
@@ -82,6 +82,7 @@ class Canvas:
             spare.remove()
         self.panels: Sequence[Axes] = list(grid[:panels])
         self._labels: list[str] = []
+        self._title_width = 110 // -(-panels // rows)
 
     def style(self, label: str, **changes: Any) -> dict[str, Any]:
         if label not in self._labels:
@@ -89,7 +90,8 @@ class Canvas:
         i = self._labels.index(label)
         colour, marker, dashes = (a[i % len(a)] for a in (COLOURS, _MARKERS, _DASHES))
         style = {"label": literal(label), "color": colour, "marker": marker, "linestyle": dashes}
-        return style | changes
+        # Every other marker is larger and hollow, so that two equal curves both show.
+        return style | ({"mfc": "none", "markersize": 5} if i % 2 else {}) | changes
 
     def lines(
         self,
@@ -107,6 +109,7 @@ class Canvas:
             style = self.style(label)
             if rows[x].isna().all():  # a baseline, which has no depth
                 axes.axhline(rows["median"].iloc[0], **self.style(label, marker=""))
+                axes.axhspan(*rows[["min", "max"]].iloc[0], color=style["color"], alpha=0.2, lw=0)
                 continue
             rows = rows.sort_values(x)
             axes.plot(rows[x], rows["median"], markevery=0.1 if len(rows) > 12 else None, **style)
@@ -122,7 +125,7 @@ class Canvas:
             log_ticks(axes, places)
 
     def title(self, axes: Axes, text: str) -> None:
-        axes.set_title(textwrap.fill(text, 110 // min(len(self.panels), 4)), parse_math=False)
+        axes.set_title(textwrap.fill(text, self._title_width), parse_math=False)
 
     def finish(self, note: str = "") -> Figure:
         entries: dict[str, Any] = {}
@@ -143,16 +146,13 @@ class Canvas:
 
 
 def _plain_log_labels(axes: Axes) -> None:
-    """Labels at the powers of ten, or at 1, 2 and 5 times them if the range is short."""
+    """Labels at the powers of ten, or at round numbers between them if the range is short."""
     low, high = axes.get_ylim()
     if axes.get_yscale() == "log":
         axes.yaxis.set_minor_formatter(NullFormatter())
         if high < 30 * low:
-            steps = (1, 2, 5) if high > 4 * low else range(1, 10)
-            if high > 1.6 * low:
-                axes.yaxis.set_major_locator(LogLocator(subs=tuple(steps)))
-            else:
-                axes.set_yticks([float(f"{v:.3g}") for v in np.linspace(low, high, 5)[1:-1]])
+            wide = high > 5 * low
+            axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)) if wide else MaxNLocator(5))
             axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
 
 

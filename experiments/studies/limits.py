@@ -72,7 +72,7 @@ class Limits(Study):
                 axes.axhline(bound, color="0.2", lw=0.8, label="proven floor", zorder=1)
             axes.set(xlabel="depth $L$", ylim=(0, 1.15 * rows["max"].max() or 1))
             canvas.title(axes, title)
-        canvas.panels[0].set(ylabel="largest error at the witnesses")
+        canvas.panels[0].set(ylabel="error at the twins")
         caption = (
             "The larger error at two inputs that every transformer answers alike, and the floor: "
             "half the distance between the target's answers there. A model that has t appended to "

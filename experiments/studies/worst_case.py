@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from pydantic import PositiveInt
 
 from uat_jax.analysis.search import search, strongest
@@ -85,22 +86,30 @@ class WorstCase(Study):
         wide = metrics.set_index(keys)["median"].unstack("metric", sort=False).reset_index()
         yield Exhibit("worst_case", f"{caption} The table holds the medians.", wide)
 
-        canvas = Canvas(view.subject, 3)
-        for axes, (metric, title) in zip(canvas.panels, _TITLES.items(), strict=True):
-            canvas.lines(axes, metrics[metrics.metric == metric], "depth")
-            axes.set(xlabel="depth $L$", title=title)
-        canvas.panels[0].sharey(canvas.panels[1])
-        canvas.panels[0].autoscale()
-        yield Exhibit("worst_error", caption, metrics, canvas.finish(seeds_note(metrics)))
+        yield Exhibit("worst_error", caption, metrics, _errors(view, metrics))
         yield _witnesses(view)
 
 
 _TITLES = {
-    "worst_error": "worst error found",
-    "max_error": "largest sampled error",
     "rel_rmse": "relative RMSE",
+    "max_error": "largest sampled error",
+    "worst_error": "worst error found",
 }
 _VALUES = ("median", "min", "max", "seeds")
+
+
+def _errors(view: View, metrics: pd.DataFrame) -> Figure:
+    if metrics.depth.nunique() > 1:
+        canvas = Canvas(view.subject, 3, sharey=True)
+        for axes, (metric, title) in zip(canvas.panels, _TITLES.items(), strict=True):
+            canvas.lines(axes, metrics[metrics.metric == metric], "depth")
+            axes.set(xlabel="depth $L$", title=title)
+    else:
+        canvas, places = Canvas(view.subject, 1), {metric: i for i, metric in enumerate(_TITLES)}
+        canvas.lines(canvas.panels[0], metrics.assign(metric=metrics.metric.map(places)), "metric")
+        canvas.panels[0].set(xticks=range(3), xticklabels=_TITLES.values(), xlim=(-0.4, 2.4))
+    canvas.panels[0].set(ylabel="error")
+    return canvas.finish(seeds_note(metrics))
 
 
 def _witness(job: Job, params: Any, probe: Probe, queries: str) -> Table:
