@@ -1,5 +1,6 @@
 """Adversarial training: finds the model's worst contexts, and mixes them into its batches."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -40,22 +41,23 @@ class Adversary:
         probes = jax.vmap(self._space.decode)(z)[0]
         return Memory(_cycle(probes, self._settings.memory * starts), _cycle(z, starts // 2))
 
+    def _search(self, params: Any, key: PRNGKeyArray, memory: Memory) -> Memory:
+        starts, steps = self._settings.starts, self._settings.steps
+        maps = self._learner.model(params), self._problem.target
+        found = search(*maps, self._space, key, starts, steps, memory.leads, select=False)
+        probes = jax.tree.map(
+            lambda a, old: jnp.concatenate([a, old])[: len(old)], found.probe, memory.probes
+        )
+        best = jnp.argsort(-found.error)[: starts // 2]
+        return Memory(probes, jax.tree.map(lambda a: a[best], found.z))
+
     def _attack(
         self, params: Any, memory: Memory, batches: Example, seed: Array, step: Array
     ) -> tuple[Memory, Example]:
         settings, (steps, size) = self._settings, batches.y.shape[:2]
         search_key, key = jax.random.split(jax.random.fold_in(stream(seed, ADVERSARY), step))
-        maps = self._learner.model(params), self._problem.target
-        found = search(
-            *maps, self._space, search_key, settings.starts, settings.steps, memory.leads, False
-        )
-        best = jnp.argsort(-found.error)[: settings.starts // 2]
-        memory = Memory(
-            jax.tree.map(
-                lambda a, old: jnp.concatenate([a, old])[: len(old)], found.probe, memory.probes
-            ),
-            jax.tree.map(lambda a: a[best], found.z),
-        )
+        due = step % settings.every < steps  # There may be several scans to a search.
+        memory = jax.lax.cond(due, partial(self._search, params, search_key), lambda m: m, memory)
 
         def replay(keys: PRNGKeyArray) -> Example:
             row = jax.random.randint(keys[0], (), 0, len(memory.probes.x))

@@ -26,7 +26,10 @@ def check(config: Config, problem: Problem, learner: Learner) -> None:
     try:
         require_room(model, problem.d, problem.d_out, config.model.get("depth", 1))
     except ValueError as error:
-        raise InputError(f"{error} Change the model, or set train.init=random.") from error
+        remedy = "Set baselines=[]" if config.model["name"] in config.baselines else "Change it"
+        raise InputError(
+            f"model={config.model['name']}: {error} {remedy}, or set train.init=random."
+        ) from error
 
 
 def write_into(model: Any, job: "Job") -> None:

@@ -43,7 +43,11 @@ class View:
             if name in one.get("tables", {})
         ]
         columns = dict.fromkeys(column for *_, rows in found for row in rows for column in row)
-        return results.table(_entries(found), list(columns), always)
+        table = results.table(_entries(found), list(columns), always)
+        for column in columns:  # JSON holds an infinity as text.
+            if table[column].isin(["inf", "-inf"]).any():
+                table[column] = table[column].astype(float)
+        return table
 
     def summary(self, name: str, *always: str) -> pd.DataFrame:
         """A table's `value` over the seeds. Its other columns must not depend on the seed."""
@@ -53,10 +57,10 @@ class View:
     def subject(self) -> str:
         """What the jobs have in common, for a title."""
         targets = ", ".join(dict.fromkeys(job.target_label for job in self.jobs))
-        queries = {job.config.eval.queries for job in self.jobs}
-        where = {"atoms": "queries at the tokens", "domain": "queries anywhere in Ω"}
-        parts = [targets, where[queries.pop()] if len(queries) == 1 else "", self.variant]
-        return "; ".join(filter(None, parts))
+        where = {"atoms": "at the tokens", "domain": "on all of Ω"}
+        trained, judged = self.jobs[0].config.queries, self.jobs[0].config.eval.queries
+        parts = [f"trained {where[trained]}", f"judged {where[judged]}" * (judged != trained)]
+        return f"{targets} ({', '.join(filter(None, [*parts, self.variant]))})"
 
 
 def _entries(found: Sequence[tuple["Job", Any, Any]]) -> list[tuple[str, Any, Any]]:

@@ -106,10 +106,12 @@ class WithTime(nnx.Module):
     Attention alone knows only the order of the times.
     """
 
-    breaks = ("clock",)
-
     def __init__(self, f: InContextMap) -> None:
         self.f = nnx.data(f)
+
+    @property
+    def breaks(self) -> tuple[str, ...]:
+        return ("clock", *getattr(self.f, "breaks", ()))
 
     def __call__(self, mu: Measure, x: Points | None = None, t: Times | None = None) -> Outputs:
         def extended(points: Array, times: Array | None) -> Array:

@@ -101,23 +101,24 @@ class Canvas:
         *ignored: str,
         name: str = "",
         log: bool = True,
+        joined: bool = True,
     ) -> None:
         """One line for each series of a summary, with its range over the seeds as a band."""
         summary = summary.assign(**{x: summary[x].astype(float)})
         for label, rows in series(summary, x, *ignored):
             label = ", ".join(filter(None, [name, label]))
-            style = self.style(label)
+            style = self.style(label) if joined else self.style(label, linestyle="")
             if rows[x].isna().all():  # a baseline, which has no depth
                 axes.axhline(rows["median"].iloc[0], **self.style(label, marker=""))
                 axes.axhspan(*rows[["min", "max"]].iloc[0], color=style["color"], alpha=0.2, lw=0)
                 continue
             rows = rows.sort_values(x)
             axes.plot(rows[x], rows["median"], markevery=0.1 if len(rows) > 12 else None, **style)
-            axes.fill_between(
-                rows[x], rows["min"], rows["max"], color=style["color"], alpha=0.2, lw=0
-            )
-            if len(rows) == 1:
-                axes.vlines(rows[x], rows["min"], rows["max"], color=style["color"])
+            spread = rows[x], rows["min"], rows["max"]
+            if joined and len(rows) > 1:
+                axes.fill_between(*spread, color=style["color"], alpha=0.2, lw=0)
+            else:
+                axes.vlines(*spread, color=style["color"])
         if log and (summary["median"] > 0).any():
             axes.set_yscale("log", nonpositive="mask")
         places = summary[x].dropna()

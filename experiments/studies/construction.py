@@ -75,7 +75,7 @@ class Construction(Study):
         yield Exhibit("construction", caption, table, canvas.finish(seeds_note(metrics)))
         caption = (
             "construction_gap is the largest difference between the compiled transformer and its "
-            "sum of products, beside the largest value, in float64."
+            "sum of products, relative to the largest value, in float64."
         )
         table = metrics[metrics.metric.str.contains("rel_rmse|gap")].drop(columns=["n", "contexts"])
         yield Exhibit("construction_errors", caption, table.drop(columns="method"))

@@ -59,7 +59,7 @@ class Continuity(Study):
     speeds: Annotated[list[NonNegativeFloat], Field(min_length=1)]
     sigmas: Annotated[list[Annotated[float, Field(gt=0, lt=1)]], Field(min_length=1)]
 
-    shown = ("masked", "model.", "data.dim", "study.parts")
+    shown = ("masked", "model.", "data.dim", "train.steps", "study.parts", "study.pairs")
 
     def measure(self, job: Job, params: Any) -> Findings:
         parts = [part for part in self.parts if job.config.masked or part != "regularity"]
@@ -104,11 +104,11 @@ class Continuity(Study):
 
         target = partial(steepest, Partial(partial(job.problem.target)))
         found = {
-            "target": job.shared.once(target, id(job.exams), repr(self)),
+            "target": job.shared.once(target, id(typical_exam(job)), repr(self)),
             "model": steepest(job.learner.argument(params)),
         }
         return [
-            {"of": name, "context": i, "value": value}
+            {"of": name, "context": i, "value": value or np.nan}
             for name, values in found.items()
             for i, value in enumerate(values)
         ]
@@ -122,7 +122,7 @@ class Continuity(Study):
                 Measure(
                     rng.uniform(-1, 1, (*weights.shape, job.problem.d)),
                     weights,
-                    rng.random(weights.shape) if job.config.masked else None,
+                    rng.random(weights.shape, np.float32) if job.config.masked else None,
                 )
                 for _ in range(2)
             )
@@ -130,8 +130,9 @@ class Continuity(Study):
                 model_answers(job, params, questions(job, one, *_queries(job, mu)))
                 for one in (mu, nu)
             )
+            mu, nu = in_space_time(mu), in_space_time(nu)
             # On a line W₂ varies most from draw to draw, and costs least.
-            count = self.pairs if job.problem.d == 1 else -(-self.pairs // 8)
+            count = self.pairs if mu.d == 1 else -(-self.pairs // 8)
             distances = np.array([[_distance(*_pair(mu, nu, i))] for i in range(count)])
             table += [
                 {"of": "W2", "n": n, "value": rms(distances)},
@@ -165,7 +166,8 @@ class Continuity(Study):
         if len(table := view.table("lipschitz", "masked")):
             caption = (
                 f"Lower bounds on the local Lipschitz constant in W₂, within {self.radius:g} of "
-                f"each of some unseen contexts: {view.subject}."
+                f"each of some unseen contexts: {view.subject}. A dash means that the search met "
+                "no change at all, as it may for a map that jumps."
             )
             summary = view.summary("lipschitz", "masked")
             yield Exhibit("lipschitz", caption, summary.drop(columns="method"))
@@ -201,7 +203,7 @@ def _modulus_figure(view: View, table: Any) -> Exhibit:
     canvas = Canvas(view.subject, len(panels), sharey=True)
     for axes, (title, rows) in zip(canvas.panels, panels, strict=True):
         for label, points in series(rows[rows.seed == rows.seed.min()], "distance"):
-            style = canvas.style(label, linestyle="", markersize=2.5, alpha=0.6, mew=0)
+            style = canvas.style(label, linestyle="", markersize=2.5, alpha=0.7, mew=0.5)
             axes.plot(points.distance, points.value, **style)
         axes.set(xscale="log", yscale="log", xlabel=r"$W_2(\mu, \nu)$", title=title)
     canvas.panels[0].set(ylabel="largest change of the output")
@@ -209,7 +211,9 @@ def _modulus_figure(view: View, table: Any) -> Exhibit:
         f"{view.subject}: the largest change over {_QUERIES} queries in Ω against the exact "
         "distance between two contexts, in space and time when masked. The first seed."
     )
-    return Exhibit("modulus", caption, table, canvas.finish("One point for each pair of contexts."))
+    return Exhibit(
+        "modulus", caption, table, canvas.finish("One point for each pair that changes the output.")
+    )
 
 
 def _dimension_figure(view: View) -> Iterator[Exhibit]:
@@ -217,15 +221,19 @@ def _dimension_figure(view: View) -> Iterator[Exhibit]:
     canvas = Canvas(view.subject, 2)
     labels = {"W2": r"$W_2(\mu_n, \mu_n')$", "output": r"RMS of $f(\mu_n) - f(\mu_n')$"}
     for axes, (of, label) in zip(canvas.panels, labels.items(), strict=True):
-        canvas.lines(axes, summary[summary.of == of], "n")
+        for d, rows in summary[summary.of == of].groupby("data.dim", sort=False):
+            canvas.lines(axes, rows, "n", name=f"d = {d}")
         axes.set(xlabel="tokens $n$", ylabel=label)
     caption = (
-        f"{view.subject}: the distance between two samples of n tokens from the uniform μ, "
-        "and between the model's outputs on them. In the mean, either is 1 to 2 times its distance "
-        f"from μ itself. {seeds_note(summary)}"
+        f"{view.subject}: the distance between two samples of n tokens from the uniform μ, which "
+        "is 1 to 2 times W₂(μ_n, μ), and the change of the model's output between them, which is "
+        f"√2 standard deviations. Masked, the time is one more dimension. {seeds_note(summary)}"
     )
     yield Exhibit("dimension", caption, summary, canvas.finish(seeds_note(summary)))
-    caption = "The exponents in n, with 95% intervals. W2 has -1/d from d = 5 on, the output -0.5."
+    caption = (
+        "The exponents in n, with 95% intervals from 3 sizes on. Theory gives -1/D for W2 in "
+        "D > 4 dimensions, and -0.5 for the output."
+    )
     yield Exhibit("dimension_rates", caption, rates(summary.sort_values("of", kind="stable"), "n"))
 
 
@@ -233,8 +241,10 @@ def _regularity_figure(view: View) -> Exhibit:
     summary = view.summary("regularity")
     canvas = Canvas(f"Masked: {view.subject}", 2)
     for axes, (metric, rows) in zip(canvas.panels, split(summary, "metric"), strict=True):
-        canvas.lines(axes, rows, "C", log=False)
-        axes.set(xlabel="estimated Lipschitz constant $C$", ylabel=metric, ylim=(0, None))
+        for sigma, curves in rows.groupby("sigma"):
+            canvas.lines(axes, curves, "C", name=f"σ = {sigma:g}", log=False)
+        axes.set(xlabel="estimated Lipschitz constant $C$", ylabel=metric)
+        axes.set_ylim(0, 1.1 * rows["max"].max() or 1)
     caption = (
         f"The masked error of {view.subject}, on {_PARTICLES} bouncing particles seen at {_SLICES} "
         "times, against the C and σ that are estimated from the contexts. Every time counts alike. "

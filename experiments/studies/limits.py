@@ -12,12 +12,12 @@ from uat_jax import Measure, causality_violations
 from uat_jax.analysis import floor, twins
 
 from ..errors import InputError
-from ..evaluate import Row
+from ..evaluate import Row, in_pieces
 from ..figures import Canvas, Exhibit
 from ..figures.canvas import seeds_note, split
 from ..plan import Job
 from ..view import View
-from .base import Findings, Study, model_answers, questions, target_answers
+from .base import Findings, Study, finite, questions
 
 _ROUNDING = 1e-4  # beside the target's size: less than this proves nothing
 
@@ -38,23 +38,32 @@ class Limits(Study):
         mu, atoms = jax.tree.map(lambda *a: np.concatenate(a), *pairs.values())
         batch, rows = questions(job, mu), np.arange(len(atoms))
         model, target = (
-            y[rows, atoms].reshape(len(pairs), 2, -1)
-            for y in (model_answers(job, params, batch), target_answers(job, batch))
+            finite(in_pieces(f, batch, n)[rows, atoms], who).reshape(len(pairs), 2, -1)
+            for who, f in (
+                ("model", partial(job.learner.predict, params)),
+                ("target", job.problem.answers),
+            )
         )
         floors, errors = np.asarray(floor(target)), np.linalg.norm(model - target, axis=-1).max(1)
-        best = floors.argmax()
-        law, bound, error = list(pairs)[best], floors[best], errors[best]
-        if bound <= _ROUNDING * np.abs(target).max():
-            law, bound, error = "none", 0, errors.max()
-        elif law in getattr(job.learner.model(params), "breaks", ()):
-            bound = 0  # This model can tell the twins apart.
+        floors = np.where(floors > _ROUNDING * np.abs(target).max(), floors, 0)
+        # Twins that this model can tell apart prove nothing, and are shown if no others do.
+        free = getattr(job.learner.model(params), "breaks", ())
+        proven = np.where([law in free for law in pairs], 0, floors)
+        best = next((a for a in (proven, floors) if a.any()), errors).argmax()
+        law, bound, error = (
+            list(pairs)[best] if floors.any() else "none",
+            proven[best],
+            errors[best],
+        )
         found = [
             Row(n, metric, value, 2, f"law broken: {law}")
             for metric, value in (("witness_error", error), ("floor", bound))
         ]
         if not masked:
             return Findings(found, {})
-        gaps = job.shared.once(partial(_conditions, job), "conditions", id(job.problem))
+        gaps = job.shared.once(
+            partial(_conditions, job), "conditions", id(job.problem), job.config.eval.seed
+        )
         return Findings(found, {"conditions": [gaps]})
 
     def exhibits(self, view: View) -> Iterator[Exhibit]:
@@ -63,7 +72,7 @@ class Limits(Study):
         metrics = metrics[metrics.metric.isin(["witness_error", "floor"])]
         metrics = metrics.assign(target=metrics.target.map(labels)).drop(columns="contexts")
         panels = list(split(metrics, "target"))
-        canvas = Canvas("Targets outside the theorems", len(panels))
+        canvas = Canvas("Errors and their proven floors", len(panels))
         for axes, (title, rows) in zip(canvas.panels, panels, strict=True):
             for mask, errors in split(rows[rows.metric == "witness_error"], "masked"):
                 canvas.lines(axes, errors, "depth", name=mask, log=False)
@@ -71,7 +80,9 @@ class Limits(Study):
                 axes.axhspan(0, bound, color="0.9", lw=0, zorder=0)
                 axes.axhline(bound, color="0.2", lw=0.8, label="proven floor", zorder=1)
             axes.set(xlabel="depth $L$", ylim=(0, 1.15 * rows["max"].max() or 1))
-            canvas.title(axes, title)
+            canvas.title(
+                axes, title if rows["max"][rows.metric == "floor"].any() else f"{title}: no floor"
+            )
         canvas.panels[0].set(ylabel="error at the twins")
         caption = (
             "The larger error at two inputs that every transformer answers alike, and the floor: "
@@ -85,7 +96,7 @@ class Limits(Study):
         if len(table := view.table("conditions")):
             caption = (
                 "How far each masked target is from causality (Eq. 20) and identifiability (Eq. "
-                "21) at one random context, beside its largest value. Under 1e-5 is rounding."
+                "21) at one random context, relative to its largest value. Under 1e-5 is rounding."
             )
             table = table.drop(columns=["run", "model", "depth", "seed"])
             table = table.filter(regex=r"^target|^causality$|^identifiability$").drop_duplicates()

@@ -28,6 +28,7 @@ from .base import Findings, Study, Table, finite, rates, rms, study_key
 
 _QUERIES = 16
 _LOWEST_ORDER = 4
+_DOUBT = 0.2  # A quadrature error above this share of the least error is pointed out.
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ class MeanField(Study):
                 Row(n, metric, rms(answers - reference[:, None]), count * self.repeats, method)
                 for metric, reference in (("sampling_rmse", own), ("total_rmse", truth))
             ]
-        if doubt > 0.2 * min(row.value for row in rows if row.metric in _NAMES):
+        if doubt > _DOUBT * min(row.value for row in rows if row.metric in _NAMES):
             warn(
                 f"{job.run.path.name}: the quadrature is good to only about {doubt:.1e}, which "
                 "shows in the errors. Raise study.order, study.nodes or study.slices."
@@ -115,6 +116,11 @@ class MeanField(Study):
             canvas.lines(
                 axes, rows[~finite_n[rows.index]].assign(n=np.nan), "n", name="model's own"
             )
+            doubt = metrics[
+                (metrics.metric == "quadrature_rmse") & (metrics.masked == rows.masked.iloc[0])
+            ]["max"].max()
+            if doubt > _DOUBT * rows["min"].min():
+                axes.axhspan(0, doubt, color="0.85", lw=0, zorder=0, label="quadrature's own error")
             axes.set(
                 xlabel="tokens $n$", title=title + f", at $t = {self.t:g}$" * (title == "masked")
             )
@@ -129,12 +135,14 @@ class MeanField(Study):
         caption = f"{view.subject}, on the continuous contexts themselves."
         yield Exhibit("infinite", caption, limits.drop(columns="contexts"))
         caption = (
-            "The exponents of the errors in n, with 95% intervals. Sampling theory gives -0.5."
+            "The exponents in n, with 95% intervals from 3 sizes on. Theory gives -0.5 for "
+            "sampling_rmse, while total_rmse levels off at the model's own error."
         )
         yield Exhibit("rates", caption, rates(errors, "n"))
         caption = (
             "Gauss–Hermite quadrature against the closed form, for a Gaussian in the plane through "
-            "three random attention layers: the largest error beside the largest value, in float64."
+            "three random attention layers, in float64: the largest error relative to the "
+            "largest value."
         )
         table = View(view.jobs[:1]).table("gaussian")
         yield Exhibit("gaussian", caption, table.filter(["order", "error"]))

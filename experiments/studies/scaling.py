@@ -56,7 +56,7 @@ class Scaling(Study):
         tables = []
         for case, (x, label) in _AXES.items():
             if (part := view.case(case)).jobs:
-                errors = part.metrics("masked", *[x] * (x != "depth"))
+                errors = part.metrics("masked", "data.dim", *[x] * (x != "depth"))
                 errors = errors[
                     (errors.metric == "rel_rmse") & (errors.n == part.jobs[0].typical_size)
                 ]
@@ -75,7 +75,7 @@ class Scaling(Study):
             table = table[
                 ["case", *table.columns.drop(["case", "median", "seeds"]), "median", "seeds"]
             ]
-            yield Exhibit("scaling", "rel_rmse at the training size.", table)
+            yield Exhibit("scaling", f"rel_rmse at the training size: {view.subject}.", table)
         if len(view.table("norms")):
             yield _norms_figure(view)
         if len(view.table("time")):

@@ -58,6 +58,10 @@ class WorstCase(Study):
             job.problem.d, job.typical_size, config.masked, config.eval.queries, *limits
         )
 
+    def _limits(self) -> str:
+        limits = {"σ ≥": self.sigma, "C ≤": self.C}
+        return " and ".join(f"{name} {v:g}" for name, v in limits.items() if v is not None)
+
     def measure(self, job: Job, params: Any) -> Findings:
         space = self._space(job)
 
@@ -69,6 +73,8 @@ class WorstCase(Study):
         probe = jax.device_get(compiled(params, study_key(job)))
         table = _witness(job, params, probe, space.queries)
         error, method = table[0]["error"], f"search over {space.queries}; a lower bound"
+        if limits := self._limits() * space.masked:
+            method += f", with {limits}"
         if not np.isfinite(error):
             error, method = np.nan, "undefined: a map is not finite at the witness"
         row = Row(space.n, "worst_error", error, self.starts * self.steps, method)
@@ -82,6 +88,8 @@ class WorstCase(Study):
             "error that a search finds, which is a lower bound on the sup norm, beside the errors "
             f"on random contexts. {seeds_note(metrics)}"
         )
+        if self._limits():
+            caption += f" The masked search keeps to {self._limits()}."
         keys = [c for c in metrics.columns.drop(["contexts", "method", "n"]) if c not in _VALUES]
         wide = metrics.set_index(keys)["median"].unstack("metric", sort=False).reset_index()
         yield Exhibit("worst_case", f"{caption} The table holds the medians.", wide)
@@ -106,7 +114,12 @@ def _errors(view: View, metrics: pd.DataFrame) -> Figure:
             axes.set(xlabel="depth $L$", title=title)
     else:
         canvas, places = Canvas(view.subject, 1), {metric: i for i, metric in enumerate(_TITLES)}
-        canvas.lines(canvas.panels[0], metrics.assign(metric=metrics.metric.map(places)), "metric")
+        canvas.lines(
+            canvas.panels[0],
+            metrics.assign(metric=metrics.metric.map(places)),
+            "metric",
+            joined=False,
+        )
         canvas.panels[0].set(xticks=range(3), xticklabels=_TITLES.values(), xlim=(-0.4, 2.4))
     canvas.panels[0].set(ylabel="error")
     return canvas.finish(seeds_note(metrics))
@@ -135,15 +148,19 @@ def _witness(job: Job, params: Any, probe: Probe, queries: str) -> Table:
         for f in (lambda e: job.learner.predict(params, e), job.problem.answers)
     )
 
+    errors, first = np.linalg.norm(model - target, axis=1), 0
+    if queries == "domain":  # Every point of the line is a query, and one may beat a short search.
+        first = int(errors.argmax())
+
     def row(role: str, point: Any, time: Any, **others: Any) -> dict[str, Any]:
         return {"role": role, **_numbered("x", point), "time": time} | others
 
     answers = [
-        row("query" if i == 0 else queries, line[i], None if times is None else times[i])
+        row("query" if i == first else queries, line[i], None if times is None else times[i])
         | _numbered("model", model[i])
         | _numbered("target", target[i])
-        | {"error": np.linalg.norm(model[i] - target[i])}
-        for i in shown
+        | {"error": errors[i]}
+        for i in sorted(shown, key=lambda i: i != first)
     ]
     atoms = [
         row("context", mu.points[i], None if mu.times is None else mu.times[i], weight=weights[i])
@@ -171,14 +188,18 @@ def _witnesses(view: View) -> Exhibit:
     canvas = Canvas(f"Witnesses: {view.subject}", len(runs), 3 if len(runs) in (3, 5, 6) else 2, 2)
     for axes, (label, index) in zip(canvas.panels, runs, strict=True):
         _draw(canvas, axes, table[table.run == queries.run[index]])
-        canvas.title(axes, f"{label}: error {queries.error[index]:.3g}".removeprefix(": "))
+        time = "" if pd.isna(t := queries.time[index]) else f" at t = {t:.2g}"
+        canvas.title(axes, f"{label}: error {queries.error[index]:.3g}{time}".removeprefix(": "))
     caption = (
         f"Where the models of {view.subject} err most, for the largest depth and the worst seed, "
         "along the first coordinate. The output is the one that errs most. A disc's area grows "
         "with its atom's share of the visible mass; a ring is an atom after the query."
     )
     return Exhibit(
-        "witness", caption, table, canvas.finish("Discs: the atoms, larger with their mass.")
+        "witness",
+        caption,
+        table,
+        canvas.finish("Discs: the atoms, larger with their mass. Rings: those after the query."),
     )
 
 
@@ -199,4 +220,4 @@ def _draw(canvas: Canvas, axes: Axes, rows: pd.DataFrame) -> None:
     place: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False, "zorder": 3}
     axes.scatter(atoms.x_0[seen], 0 * sizes[seen], sizes[seen], "0.2", alpha=0.6, lw=0, **place)
     axes.scatter(atoms.x_0[~seen], 0 * sizes[~seen], 12, "none", edgecolors="0.6", lw=0.5, **place)
-    axes.set(xlim=(-1.05, 1.05), xlabel="$x_1$", ylabel="output")
+    axes.set(xlim=(-1.05, 1.05), xlabel="coordinate 0", ylabel=f"output {output}")

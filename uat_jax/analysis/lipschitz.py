@@ -91,6 +91,10 @@ def local_lipschitz(
         else:
             points = np.asarray(best.nu.points) + radius * rate * rng.uniform(-1, 1, points.shape)
             x = np.asarray(best.x) + rate * rng.uniform(-1, 1, x.shape)
+            if not best.constant:  # A map that jumps most often does so at an atom.
+                x = (points + fixed[None, :, : mu.d])[
+                    :, rng.choice(mu.n, 1, p=weights / weights.sum())
+                ] / 2
     if not best.distance:
         raise ValueError(f"The search found no context within {radius} of mu. Raise steps.")
     return best
