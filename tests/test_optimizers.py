@@ -1,3 +1,5 @@
+import re
+
 import jax
 import numpy as np
 import optax
@@ -47,3 +49,9 @@ def test_soap_equals_numpy(x64):
     expected = p @ (p.T @ m @ q / (1 - 0.9**11) / (np.sqrt(v / (1 - 0.99**11)) + 1e-8)) @ q.T
     found = run(scale_by_soap(0.9, 0.99, every=4), gradients)
     np.testing.assert_allclose(found, expected, atol=1e-10)
+
+
+def test_soap_gives_lapack_no_batches_which_can_deadlock_on_a_cpu():
+    soap, params = scale_by_soap(), [np.ones((8, 5, 32), np.float32)]
+    program = jax.jit(lambda g: soap.update(g, soap.init(g))).lower(params).as_text()
+    assert set(re.findall(r'num_batch_dims = "(\d+)"', program)) == {"0"}

@@ -94,8 +94,19 @@ def _rotate(matrix: Matrix, bases: Sides) -> Matrix:
     return matrix if right is None else _product(matrix, right)
 
 
+def _eigenbases(stack: Float[Array, "*stack size size"]) -> Float[Array, "*stack size size"]:
+    def basis(matrix: Array) -> Array:
+        return jnp.linalg.eigh(matrix, symmetrize_input=False)[1]
+
+    if jax.default_backend() != "cpu":
+        return basis(stack)
+    # jaxlib shares a batch among the CPU's threads and waits for them on one of those threads. With
+    # as many batches at once as there are cores, it waits forever.
+    return jax.lax.map(basis, stack.reshape(-1, *stack.shape[-2:])).reshape(stack.shape)
+
+
 def _rebase(old: _Moments) -> _Moments:
     """New eigenbases, with the second moments carried into them as independent variances."""
-    bases = jax.tree.map(lambda c: jnp.linalg.eigh(c, symmetrize_input=False)[1], old.covariances)
+    bases = jax.tree.map(_eigenbases, old.covariances)
     overlaps = jax.tree.map(lambda a, b: _product(a.mT, b) ** 2, old.bases, bases)
     return old._replace(second=_rotate(old.second, overlaps), bases=bases)
