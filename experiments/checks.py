@@ -9,7 +9,7 @@ import numpy as np
 from uat_jax import Measure, law_violations
 from uat_jax.laws import LAWS
 
-from . import constructed, memory
+from . import constructed, memory, positions
 from .config import Config
 from .errors import InputError, describe, warn
 from .evaluate import context_count, contexts_at_once, query_count, require_valid, sizes
@@ -54,6 +54,7 @@ def check_limits(config: Config) -> None:
 
 
 def check_start(config: Config, problem: Problem, learner: Learner) -> None:
+    positions.check(config, problem, learner)
     if config.train.init == "construction":
         constructed.check(config, problem, learner)
 

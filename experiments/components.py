@@ -18,6 +18,7 @@ from pydantic import (
 from .errors import InputError, describe
 from .schema import STRICT, parse
 from .usercode import UserFunction
+from .userfiles import UserFiles
 
 Component = dict[str, Any]
 
@@ -38,6 +39,12 @@ _SUPPLIED = {
 }
 GROUPS = tuple(_SUPPLIED)
 
+# Arguments that a constructor gained after a release. At their defaults they stay out of the
+# settings, and so out of a run's name.
+_ADDED = {
+    "uat_jax.transformer.MeasureTransformer": ("mixer", "extra_mlps", "experts", "active_experts")
+}
+
 
 def build(group: str, component: Mapping[str, Any], **supplied: Any) -> Any:
     """Calls a component's `_target_` with its settings, and those of `supplied` that it takes.
@@ -54,6 +61,8 @@ def builder(
     factory = _locate(group, component, saved_code)
     accepted = _parameters(factory)
     arguments = {k: v for k, v in component.items() if k not in _DESCRIPTIVE[group]}
+    if found := _user_files(group, component, factory, saved_code):
+        arguments |= found.parts
 
     def make(**supplied: Any) -> Any:
         try:
@@ -97,10 +106,14 @@ def _locate(
         ) from error
 
 
+def _constructor(factory: Callable[..., Any]) -> Callable[..., Any]:
+    # Flax's metaclass hides the signature of a module's constructor.
+    return factory.__init__ if inspect.isclass(factory) else factory
+
+
 def _parameters(factory: Callable[..., Any]) -> dict[str, tuple[Any, Any]]:
     """The type and the default of each named argument, with `...` where there is no default."""
-    # Flax's metaclass hides the signature of a module's constructor.
-    function = factory.__init__ if inspect.isclass(factory) else factory
+    function = _constructor(factory)
     hints = typing.get_type_hints(function, include_extras=True)
     return {
         name: (hints.get(name, Any), ... if p.default is p.empty else p.default)
@@ -113,14 +126,33 @@ def complete(group: str, component: Component) -> Component:
     """Checks and converts the arguments, and fills in their defaults."""
     if "name" not in component:
         raise InputError(f"{group}.name is missing: add a name to the {group}'s YAML file.")
-    parameters = _parameters(_locate(group, component))
-    fields: dict[str, Any] = {k: v for k, v in parameters.items() if k not in _SUPPLIED[group]}
+    factory = _locate(group, component)
+    fields: dict[str, Any] = {
+        k: (str | None, None) if UserFiles.reads(v[0]) else v
+        for k, v in _parameters(factory).items()
+        if k not in _SUPPLIED[group]
+    }
     described = {k: v for k, v in component.items() if k in _DESCRIPTIVE[group]}
     arguments = {k: v for k, v in component.items() if k not in described}
-    schema = create_model(group, __config__=STRICT, **fields)
-    return described | parse(schema, arguments, f"{group}.").model_dump(mode="json")
+    parsed = parse(create_model(group, __config__=STRICT, **fields), arguments, f"{group}.")
+    function = _constructor(factory)
+    owner = f"{function.__module__}.{getattr(function, '__qualname__', '')}"
+    added = _ADDED.get(owner.removesuffix(".__init__"), ())
+    unused = {key for key in added if getattr(parsed, key) == fields[key][1]}
+    return described | parsed.model_dump(mode="json", exclude=unused)
 
 
-def user_code(group: str, component: Mapping[str, Any]) -> UserFunction | None:
-    """The user's files that a run must hash and keep for this component."""
-    return own_code(group, component)
+def user_code(group: str, component: Mapping[str, Any]) -> Any:
+    """The user's files that a run must hash and keep for this component, or None.
+
+    They come as a `UserFunction` or as `UserFiles`, with a `name`, `files` and an `attribute`.
+    """
+    return own_code(group, component) or _user_files(group, component, _locate(group, component))
+
+
+def _user_files(
+    group: str, component: Mapping[str, Any], factory: Callable[..., Any], saved: Path | None = None
+) -> UserFiles | None:
+    hints = {k: hint for k, (hint, _) in _parameters(factory).items() if component.get(k)}
+    named = {key: hint for key, hint in hints.items() if UserFiles.reads(hint)}
+    return UserFiles(group, component, named, saved) if named else None

@@ -90,6 +90,39 @@ class Sampled:
         return jit(draw)(key)
 
 
+class Sequences(Sampled):
+    """Independent tokens, uniform on Ω and of equal weight. The floors assume this law.
+
+    Every sequence has `n` tokens, unless `min_tokens` lets the length vary.
+    """
+
+    def __init__(
+        self, masked: bool, dim: PositiveInt, n: PositiveInt, min_tokens: PositiveInt | None
+    ) -> None:
+        self.length = n if min_tokens is None else None
+
+        def sample(key: PRNGKeyArray, asked: int) -> Measure:
+            size = self.length or asked
+            points = jax.random.uniform(key, (size, dim), minval=-1, maxval=1)
+            return Measure(points, times=jnp.linspace(0, 1, size) if masked else None)
+
+        super().__init__(sample, min_tokens)
+
+    def sizes(self, asked: Sequence[int], largest_own: int) -> list[int]:
+        return [self.length] if self.length else super().sizes(asked, largest_own)
+
+    def typical_size(self, tokens: int) -> int:
+        return self.length or tokens
+
+
+class FileData(Dataset):
+    """A `Dataset` that keeps the file's `tokens`: its own contexts are shuffled and split."""
+
+    def __init__(self, tokens: Tokens, masked: bool, holdout: float, split_seed: int) -> None:
+        super().__init__(tokens, masked, holdout, split_seed)
+        self.tokens = tokens
+
+
 def generated(
     masked: bool,
     dim: PositiveInt,
@@ -152,7 +185,7 @@ def file(
         encoding=encoding,
     )
     tokens = read_contexts(Path(path).expanduser(), options, timed=masked)
-    return _of_dimension(Dataset(tokens, masked, holdout, split_seed), dim)
+    return _of_dimension(FileData(tokens, masked, holdout, split_seed), dim)
 
 
 def digits(
@@ -170,7 +203,7 @@ def digits(
         contexts=image,
         labels=[str(i) for i in range(len(images))],
     )
-    return _of_dimension(Dataset(tokens, masked, holdout, split_seed), dim)
+    return _of_dimension(FileData(tokens, masked, holdout, split_seed), dim)
 
 
 def _of_dimension(source: Source, dim: int | None) -> Source:

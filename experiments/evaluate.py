@@ -59,7 +59,7 @@ def context_count(config: Config, target: InContextMap, n: int) -> int:
 def query_count(settings: Eval, target: InContextMap, n: int) -> int:
     """All n, unless the target is costly and a sample would save more than half."""
     cheap = getattr(target, "linear_time", False) or n <= 2 * settings.max_queries
-    return n if cheap else settings.max_queries
+    return n if cheap or "atoms" in getattr(target, "breaks", ()) else settings.max_queries
 
 
 def contexts_at_once(n: int) -> int:
@@ -121,6 +121,18 @@ def evaluate(
         few = jax.tree.map(lambda leaf: leaf[: settings.w2_contexts], atoms)
         images = answers if judged is atoms else in_pieces(predict, few, few.mu.n)
         yield _w2_output(n, images[: len(few.y)], few, settings)
+
+
+def lp_error(answers: Answers, exam: Exam, p: float) -> Row:
+    """(mean ‖model − target‖^p)^{1/p}, over the contexts and their tokens, as the floors are."""
+    share = np.asarray(exam.judged.share, np.float64)
+    errors = np.linalg.norm(answers.astype(np.float64) - exam.judged.y, axis=-1)
+    errors = np.where(share > 0, errors, 0)
+    if not np.isfinite(errors).all():
+        raise RunError(f"the model's output is not finite on a context of {exam.n} tokens.")
+    unit = errors.max() or 1  # keeps a high power in range
+    value = unit * (share * (errors / unit) ** p).sum(-1).mean() ** (1 / p)
+    return Row(exam.n, "lp_error", value, len(errors), f"p = {p:g}, {exam.method}")
 
 
 def _w2_output(n: int, images: Answers, examples: Example, settings: Eval) -> Row:

@@ -53,8 +53,14 @@ class UserFunction:
         self.signature = inspect.signature(function)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        with self._explained(), self._importable():
+        with self.running():
             return self.function(*args, **kwargs)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Makes its modules importable, and explains its failures."""
+        with self._explained(), self._importable():
+            yield
 
     def check_call(self, positional: list[str], args: Mapping[str, Any]) -> None:
         """Refuses keyword arguments that the function does not take, or lacks."""
@@ -66,6 +72,16 @@ class UserFunction:
                 f"{self.key}: cannot call {self.attribute}{self.signature} with "
                 f"({', '.join([*positional, *args])}): {error}. Further arguments are set as "
                 f"{self.key.replace('function', 'args')}.NAME=VALUE."
+            ) from error
+
+    def require_arguments(self, *names: str) -> None:
+        """The same for a function that is given no settings."""
+        try:
+            self.signature.bind(*names)
+        except TypeError as error:
+            raise InputError(
+                f"{self.key}: cannot call {self.attribute}{self.signature}: {error}. Define it as "
+                f"{self.attribute}({', '.join(names)}), with defaults for any further arguments."
             ) from error
 
     def _run_file(self, path: Path) -> types.ModuleType:

@@ -5,7 +5,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import matplotlib as mpl
 import pandas as pd
@@ -16,12 +16,19 @@ from .style import STYLE, save
 
 
 class Exhibit(NamedTuple):
-    """A table with its figure. A table that has no figure is printed."""
+    """A table with its figure. A table that has no figure is printed.
+
+    Attributes:
+        text: A report to print before the table, and to save beside it as plain text.
+        data: What to save beside the table as JSON.
+    """
 
     name: str
     caption: str
     table: pd.DataFrame
     figure: Figure | None = None
+    text: str | None = None
+    data: Any = None
 
 
 def publish(exhibits: Iterable[tuple[str, Exhibit]], folder: Path) -> tuple[list[Path], list[str]]:
@@ -31,17 +38,23 @@ def publish(exhibits: Iterable[tuple[str, Exhibit]], folder: Path) -> tuple[list
     """
     drawn, written, paths, texts = {}, {}, [], []
     with mpl.rc_context(STYLE):
-        for variant, (name, caption, table, figure) in exhibits:
+        for variant, (name, caption, table, figure, text, data) in exhibits:
             name += _suffix(variant)
             files.write(folder / "tables" / f"{name}.csv", table.to_csv(index=False))
             written[name] = caption
+            if text is not None:
+                files.write(folder / "tables" / f"{name}.txt", f"{text}\n")
+                texts.append(text)
             if figure is None:
                 texts.append(f"{textwrap.fill(caption, 100)}\n\n{_as_text(table)}")
             else:
                 paths.append(save(figure, folder / "figures", name))
                 drawn[name] = caption
+            if data is not None:
+                files.write_json(path := folder / "tables" / f"{name}.json", data)
+                texts.append(f"as JSON: {path}")
     _replace_index(folder / "figures", drawn, ("pdf", "png"))
-    _replace_index(folder / "tables", written, ("csv",))
+    _replace_index(folder / "tables", written, ("csv", "txt", "json"))
     return paths, texts
 
 

@@ -4,12 +4,15 @@ from .base import Target
 from .entropic import EntropicMap
 from .moments import Center, Ridge, Standardize, Whiten
 from .outside import LookAhead, MeanTime, Split, TokenCount
+from .sequences import Equivariant, FarthestToken
 from .smoothed import Score, SmoothedCDF
 from .teacher import RandomTransformer
 
 __all__ = [
     "Center",
     "EntropicMap",
+    "Equivariant",
+    "FarthestToken",
     "LookAhead",
     "MeanTime",
     "RandomTransformer",

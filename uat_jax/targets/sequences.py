@@ -103,14 +103,17 @@ class FarthestToken(_MatrixTarget):
             variance: E‖x − Ex‖² of one token, which is d/3 if it is uniform on [−1, 1]^d.
             pattern: The model's pattern, if it is not the target's.
         """
+        return float(np.sqrt(variance * (self.unseen(depth, pattern) ** 2).sum() / self.n))
+
+    def unseen(self, depth: int, pattern: PatternLike | None = None) -> Float[np.ndarray, "n n"]:
+        """The part of `matrix` that `depth` layers of the pattern do not reach."""
         require_whole(0, depth=depth)
         reach = self._distances if pattern is None else distances(as_patterns(pattern))
         if len(reach) != self.n:
             raise ValueError(
                 f"The pattern must have the target's {self.n} tokens, got {len(reach)}."
             )
-        unseen = (reach < 0) | (reach > depth)
-        return float(np.sqrt(variance * (self.matrix**2 * unseen).sum() / self.n))
+        return self.matrix * ((reach < 0) | (reach > depth))
 
 
 class Floor(NamedTuple):

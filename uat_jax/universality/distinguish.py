@@ -20,6 +20,10 @@ from .verdicts import Verdict, Witness, count, reduction_notes
 _TRUSTED_LAYERS = 8
 
 
+class TooFewInputs(ValueError):
+    """The data holds no two inputs that the condition asks to tell apart."""
+
+
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class DistinguishabilityReport(Verdict):
     """The result of `check_distinguishability`.
@@ -27,6 +31,7 @@ class DistinguishabilityReport(Verdict):
     Attributes:
         layers: The fewest layers that told all inputs apart; None if `max_layers` did not.
         gap: The least distance between two inputs' output tokens, relative to the largest output.
+        gaps: That distance after 1, 2, … layers, as far as they were tried.
         inputs: How many inputs were compared.
         group_order: The order of the group, within whose orbits inputs count as one.
         analytic: Whether the two-sample reduction applies; None if that is not known.
@@ -37,6 +42,7 @@ class DistinguishabilityReport(Verdict):
     layers: int | None
     max_layers: int
     gap: float
+    gaps: tuple[float, ...]
     inputs: int
     n: int
     group_order: int
@@ -93,11 +99,12 @@ def check_distinguishability(
             inputs, sets = data[kept], {"": list(range(len(kept)))}
 
         runs = zip(*(stack.outputs(inputs, child) for child in rng.spawn(draws)), strict=True)
-        layers, best = None, {}
+        layers, best, gaps = None, {}, []
         for depth, outputs in enumerate(runs, 1):
             # A further layer can be 0, so what was told apart stays so.
             for name, members in sets.items():
                 best[name] = max(_closest(output[members]) for output in outputs)
+            gaps.append(min(best.values())[0])
             sets = {name: members for name, members in sets.items() if best[name][0] <= TOLERANCE}
             if not sets:
                 layers = depth
@@ -122,7 +129,8 @@ def check_distinguishability(
         notes=tuple(notes),
         layers=layers,
         max_layers=max_layers,
-        gap=min(best.values())[0],
+        gap=gaps[-1],
+        gaps=tuple(gaps),
         inputs=len(inputs),
         n=n,
         group_order=group.order,
@@ -174,7 +182,7 @@ def _one_per_orbit(data: Inputs, group: Group, notes: list[str]) -> list[int]:
             earlier.append(order)
             kept.append(index)
     if len(kept) < 2:
-        raise ValueError(
+        raise TooFewInputs(
             "data needs two inputs of different orbits, each with distinct, non-zero tokens. "
             "If tokens repeat, add a little noise, or append each token's position to it."
         )

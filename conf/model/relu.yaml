@@ -1,0 +1,4 @@
+# Linear attention with ReLU features.
+defaults: [softmax, _self_]
+name: relu
+_target_: experiments.models.relu

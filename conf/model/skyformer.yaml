@@ -1,0 +1,4 @@
+# The Gaussian kernel with no denominator.
+defaults: [softmax, _self_]
+name: skyformer
+_target_: experiments.models.skyformer

@@ -1,0 +1,163 @@
+"""The attention families in `conf/model`: each is a `MeasureTransformer` with another mixer."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal
+
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+
+from uat_jax import MeasureTransformer
+from uat_jax.attention import (
+    CircularConvolution,
+    KernelAttention,
+    Linformer,
+    SkyFormer,
+    SparseAttention,
+    kernels,
+    patterns,
+)
+from uat_jax.attention.mixer import Mixer, MixerFactory, build_mixer
+
+from .errors import InputError
+from .masks import UserMask
+from .usercode import UserFunction
+
+Hubs = NonNegativeInt | list[NonNegativeInt]
+
+
+class FamilyTransformer(MeasureTransformer):
+    """A transformer that keeps what built its mixers, so that the checker can build more."""
+
+    def __init__(self, mixer: MixerFactory, **sizes: Any) -> None:
+        super().__init__(mixer=mixer, **sizes)
+        self.mixer = mixer
+
+
+def family(mixer: Callable[..., MixerFactory]) -> Callable[..., FamilyTransformer]:
+    """A model whose settings are the transformer's and those of `mixer`, side by side."""
+    own = inspect.signature(mixer).parameters
+    shared = inspect.signature(MeasureTransformer.__init__).parameters
+
+    def model(**settings: Any) -> FamilyTransformer:
+        factory = mixer(**{name: settings.pop(name) for name in own if name in settings})
+        return FamilyTransformer(factory, **settings)
+
+    parameters = [
+        parameter.replace(kind=parameter.KEYWORD_ONLY)
+        for name, parameter in (*shared.items(), *own.items())
+        if name in own or name not in ("self", "method", "mixer")
+    ]
+    parameters = list({parameter.name: parameter for parameter in parameters}.values())
+    model.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    model.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return model
+
+
+@family
+def softmax() -> MixerFactory:
+    return partial(KernelAttention, kernel=kernels.Softmax())
+
+
+@family
+def rbf(gamma: PositiveFloat) -> MixerFactory:
+    return partial(KernelAttention, kernel=kernels.RBF(gamma))
+
+
+@family
+def performer(features: PositiveInt, features_seed: NonNegativeInt) -> MixerFactory:
+    return partial(KernelAttention, kernel=kernels.Performer(features, features_seed))
+
+
+@family
+def exp_sum() -> MixerFactory:
+    return partial(KernelAttention, kernel=kernels.ExpSum())
+
+
+@family
+def polynomial(coefficients: list[float], base: Literal["rbf", "softmax"]) -> MixerFactory:
+    kernel = kernels.RBF() if base == "rbf" else kernels.Softmax()
+    return partial(KernelAttention, kernel=kernels.Polynomial(coefficients, kernel))
+
+
+@family
+def relu() -> MixerFactory:
+    return partial(KernelAttention, kernel=kernels.ReLU())
+
+
+@family
+def skyformer(landmarks: PositiveInt | None = None) -> MixerFactory:
+    return partial(SkyFormer, landmarks=landmarks)
+
+
+@family
+def linformer(n: PositiveInt, rank: PositiveInt) -> MixerFactory:
+    return partial(Linformer, n=n, rank=rank)
+
+
+@family
+def convolution(n: PositiveInt, window: NonNegativeInt) -> MixerFactory:
+    return partial(CircularConvolution, n=n, window=window)
+
+
+@family
+def longformer(n: PositiveInt, window: NonNegativeInt, global_tokens: Hubs) -> MixerFactory:
+    return partial(SparseAttention, pattern=patterns.longformer(n, window, global_tokens))
+
+
+@family
+def bigbird(
+    n: PositiveInt,
+    window: NonNegativeInt,
+    global_tokens: Hubs,
+    random_links: NonNegativeInt,
+    links_seed: NonNegativeInt,
+) -> MixerFactory:
+    pattern = patterns.bigbird(n, window, global_tokens, random_links, links_seed)
+    return partial(SparseAttention, pattern=pattern)
+
+
+@family
+def dihedral(n: PositiveInt, window: NonNegativeInt) -> MixerFactory:
+    return partial(SparseAttention, pattern=patterns.dihedral(n, window))
+
+
+@family
+def cyclic(n: PositiveInt, window: NonNegativeInt) -> MixerFactory:
+    return partial(SparseAttention, pattern=patterns.cyclic(n, window))
+
+
+@family
+def custom(
+    n: PositiveInt, kernel: UserFunction | None, mask: UserMask | None, mixer: UserFunction | None
+) -> MixerFactory:
+    """The user's kernel, mask, or both; or a whole mixer. A mask that is a function gets `n`."""
+    if bool(mixer) == bool(kernel or mask):
+        raise InputError(
+            "model=custom takes model.kernel=FILE.py:NAME, model.mask=FILE, or both; or else "
+            "model.mixer=FILE.py:NAME alone."
+        )
+    if mixer:
+        return partial(_own_mixer, mixer)
+    chosen = _own_kernel(kernel) if kernel else kernels.Softmax()
+    if mask:
+        return partial(SparseAttention, pattern=mask.patterns, kernel=chosen)
+    return partial(KernelAttention, kernel=chosen)
+
+
+def _own_kernel(code: UserFunction) -> kernels.Kernel:
+    if isinstance(code.function, kernels.Kernel):
+        return code.function
+    code.require_arguments("x", "y")
+    return kernels.Custom(code)
+
+
+def _own_mixer(code: UserFunction, *sizes: int, layer: int, **settings: Any) -> Mixer:
+    with code.running():
+        made = build_mixer(code.function, *sizes, layer=layer, **settings)
+    if not (hasattr(made, "d") and hasattr(made, "displacement")):
+        raise InputError(
+            f"{code.key}={code.name} must build an NNX module with .d and .displacement(mu, x, t), "
+            f"but gave a {type(made).__name__}. Subclass uat_jax.attention.mixer.HeadedMixer."
+        )
+    return made

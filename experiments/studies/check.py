@@ -1,0 +1,192 @@
+"""`+exp=check`: the sufficient conditions for universality, with no training."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from flax import nnx
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+from pydantic import PositiveInt
+
+from uat_jax import MeasureTransformer
+from uat_jax.universality import (
+    DistinguishabilityReport,
+    FeedForwardReport,
+    Verdict,
+    check_feedforward,
+)
+from uat_jax.universality.reach import distances
+from uat_jax.universality.stacks import TOLERANCE
+
+from ..checker import MET, NOT_MET, MixerChecks, check_mixer, mixer_of
+from ..data import FileData, Sequences
+from ..errors import InputError
+from ..figures import Canvas, Exhibit
+from ..plan import Job
+from ..positions import network
+from ..usercode import UserFunction
+from ..view import View, groups
+from .base import Study
+from .check_data import check_data
+from .lp_error import model_name, parts
+
+_ROUNDING = 1e-17  # where a gap of 0 is drawn
+
+
+class Result(NamedTuple):
+    name: str
+    mixer: MixerChecks
+    feedforward: FeedForwardReport
+    data: list[DistinguishabilityReport]
+    notes: list[str]
+
+    @property
+    def verdicts(self) -> list[Verdict]:
+        return [*self.mixer.verdicts, self.feedforward]
+
+    def row(self) -> dict[str, Any]:
+        row = {"model": self.name} | self.mixer.row()
+        row |= {"mixer": row.pop("verdict"), "feedforward": MET if self.feedforward else NOT_MET}
+        if self.data:
+            row["data"] = MET if all(self.data) else NOT_MET
+        failed = NOT_MET in (row["feedforward"], row.get("data"))
+        return row | {
+            "verdict": NOT_MET if failed else row["mixer"],
+            "evidence": row.pop("evidence"),
+        }
+
+    def text(self) -> str:
+        row = self.row()
+        layers = f"group: {row['group']}; mixing layers: {row['layers']}"
+        if row["verdict"] == MET:
+            last = f"the sufficient conditions are met; {layers}."
+        elif row["verdict"] == NOT_MET:
+            last = "a sufficient condition is not met. That does not rule out universality."
+        else:
+            last = (
+                f"the conditions are met on pairs, which may not extend to larger sets; {layers}."
+            )
+        lines = [f"== {self.name} ==", *map(repr, self.verdicts)]
+        lines += [f"your data, {report!r}" for report in self.data]
+        return "\n".join([*lines, *(f"note: {note}" for note in self.notes), f"verdict: {last}"])
+
+    def as_dict(self) -> dict[str, Any]:
+        return self.row() | {
+            "checks": [verdict.as_dict() for verdict in self.verdicts],
+            "data_checks": [report.as_dict() for report in self.data],
+            "notes": self.notes,
+        }
+
+
+@dataclass(frozen=True)
+class Check(Study):
+    max_layers: PositiveInt
+    max_tokens: PositiveInt
+    draws: PositiveInt
+    feedforward: UserFunction | None
+
+    shown = ("",)
+    trains = False
+
+    def exhibits(self, view: View) -> Iterator[Exhibit]:
+        results = [
+            self._result(", ".join(filter(None, [name, variant])), jobs[0])
+            for name, part in parts(view, model_name).items()
+            for variant, jobs in groups(part.jobs, lambda _: True)
+        ]
+        table = pd.DataFrame([result.row() for result in results])
+        yield Exhibit(
+            "check",
+            "Whether the sufficient conditions for universality are met. They are not necessary.",
+            table.astype({"hops": "Int64", "layers": "Int64"}),
+            text="\n\n".join(result.text() for result in results),
+            data=[result.as_dict() for result in results],
+        )
+        yield _figure(results)
+
+    def _result(self, name: str, job: Job) -> Result:
+        own: Any = job.study  # A sweep over the study's settings gives each job its own.
+        config, source, d = job.config, job.problem.source, job.problem.d
+        if config.masked:
+            raise InputError("The conditions are for unmasked attention. Set masked=false.")
+        if not isinstance(source, Sequences | FileData):
+            raise InputError("The checker takes data=sequences for its hard pairs, or data=file.")
+        model = network(job.learner)
+        mixer = mixer_of(model, config.model["name"])
+        trials = {"max_layers": own.max_layers, "draws": own.draws, "seed": config.seed}
+        try:
+            data, notes = [], []
+            if isinstance(source, FileData):
+                length = getattr(model.blocks[0].attention, "n", None)
+                data, notes = check_data(mixer, source, length, **trials)
+            checks = check_mixer(mixer, config.train.tokens, d, max_tokens=own.max_tokens, **trials)
+            feedforward = check_feedforward(_family(own.feedforward, job), d, seed=config.seed)
+        except InputError:
+            raise
+        except ValueError as error:
+            raise InputError(f"model={name}: {error}") from error
+        if config.model.get("layer_norm"):
+            notes.append(
+                "The mixer is checked without its LayerNorm, which the theorem leaves open."
+            )
+        return Result(name, checks, feedforward, data, checks.notes + notes)
+
+
+def _family(code: UserFunction | None, job: Job) -> Any:
+    """The user's feed-forward family, or a narrow member of the model's."""
+    if code is not None:
+        return code.function if isinstance(code.function, nnx.Module) else code
+    keys = ("activation", "layer_norm", "experts", "active_experts")
+    own = {key: job.config.model[key] for key in keys if key in job.config.model}
+    if not own.get("layer_norm") and own.get("experts", 1) == 1:
+        return own.get("activation", "silu")
+    d = job.problem.d
+    block = MeasureTransformer(d, d, 1, width=d, mlp_dim=4, **own, rngs=nnx.Rngs(0)).blocks[0]
+    return nnx.Sequential(block.mlp_norm, block.mlp)
+
+
+def _figure(results: list[Result]) -> Exhibit:
+    gaps = pd.DataFrame(
+        [
+            (name, layers, gap)
+            for r in results
+            for name, report in [
+                (r.name, r.mixer.pairs),
+                *((f"{r.name}, your data at n = {report.n}", report) for report in r.data[:4]),
+            ]
+            if report is not None
+            for layers, gap in enumerate(report.gaps, 1)
+        ],
+        columns=["model", "layers", "gap"],
+    )
+    sparse = [result for result in results if result.mixer.patterns]
+    canvas = Canvas("What the checker saw", bool(len(gaps)) + len(sparse), columns=3, height=2.6)
+    panels = list(canvas.panels)
+    if len(gaps):
+        axes = panels.pop(0)
+        for name, rows in gaps.groupby("model", sort=False):
+            axes.plot(rows.layers, rows.gap.clip(lower=_ROUNDING), **canvas.style(str(name)))
+        axes.axhline(TOLERANCE, color="0.3", lw=0.8, label="counted as equal below this")
+        axes.set(yscale="log", ylim=(_ROUNDING / 10, 1), xlim=(0.5, gaps.layers.max() + 0.5))
+        axes.set(xlabel="mixing layers", ylabel="gap between two inputs' tokens")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    for axes, result in zip(panels, sparse, strict=True):
+        _draw_hops(axes, distances(result.mixer.patterns))
+        canvas.title(axes, result.name)
+    caption = (
+        "The least distance between the output tokens of two inputs, relative to the largest "
+        f"output, with 0 drawn at {_ROUNDING:g}. For a pattern, the layers until token i hears of "
+        "token j; white means never."
+    )
+    return Exhibit("gaps", caption, gaps, canvas.finish())
+
+
+def _draw_hops(axes: Axes, hops: np.ndarray) -> None:
+    image = axes.imshow(np.ma.masked_less(hops, 0), vmin=0, vmax=max(hops.max(), 1))
+    axes.figure.colorbar(image, ax=axes, label="hops", ticks=MaxNLocator(integer=True), shrink=0.7)
+    axes.set(xlabel="token $j$", ylabel="token $i$")
+    axes.locator_params(integer=True)
+    axes.grid(False)

@@ -1,0 +1,57 @@
+"""A sparse pattern cannot use a token that has not reached it yet."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from uat_jax.targets import FarthestToken
+
+from ..errors import InputError
+from ..figures import Canvas, Exhibit
+from ..figures.canvas import seeds_note
+from ..plan import Job
+from ..view import View, groups
+from .base import Findings
+from .lp_error import FLOOR_NOTE, LpError, model_name, parts, printable, shade_floor, with_floor
+
+
+@dataclass(frozen=True)
+class Connectivity(LpError):
+    shown = ("model.", "target.")
+
+    def check(self, job: Job) -> None:
+        if not isinstance(getattr(job.problem.target, "map", None), FarthestToken):
+            raise InputError("study=connectivity needs target=farthest. Or set study=lp_error.")
+
+    def measure(self, job: Job, params: Any) -> Findings:
+        target: Any = job.problem.target
+        return Findings(super().measure(job, params).rows, {"hops": [{"hops": target.map.hops}]})
+
+    def exhibits(self, view: View) -> Iterator[Exhibit]:
+        # A panel has one floor, so it holds one pattern and one target.
+        panels = {
+            ", ".join(filter(None, [name, variant])): View(jobs)
+            for name, part in parts(view, model_name).items()
+            for variant, jobs in groups(part.jobs, lambda key: key != "model.depth")
+        }
+        title = f"{view.subject}; n = {view.jobs[0].typical_size}"
+        canvas, tables = Canvas(title, len(panels), sharey=True), []
+        for axes, (name, part) in zip(canvas.panels, panels.items(), strict=True):
+            rows, hops = with_floor(part), int(part.table("hops").hops.iloc[0])
+            canvas.lines(axes, rows.drop(columns="floor"), "depth", name="trained", log=False)
+            deep = rows[rows.depth.notna()]
+            shade_floor(axes, deep.depth, deep.floor)
+            axes.axvline(hops, color="0.4", ls=":", lw=0.9, label="hops to the farthest token")
+            axes.set(xscale="linear", xlabel="depth $L$", xticks=sorted({*deep.depth, hops}))
+            canvas.title(axes, name)
+            tables.append(rows.assign(model=name, hops=hops))
+        table = pd.concat(tables)
+        canvas.panels[0].set(ylabel=self.label, ylim=(0, 1.1 * table["max"].max()))
+        caption = (
+            f"{title}: lp_error against depth. The floor is the size of the tokens that the layers "
+            f"do not reach. {FLOOR_NOTE} {seeds_note(table)}"
+        )
+        yield Exhibit("connectivity", caption, table, canvas.finish(seeds_note(table)))
+        yield Exhibit("connectivity_errors", caption, printable(table))

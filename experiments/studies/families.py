@@ -1,0 +1,83 @@
+"""The paper's table, recomputed, and each family's error on a target with its symmetry."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from ..checker import check_mixer, mixer_of
+from ..figures import Canvas, Exhibit
+from ..figures.canvas import seeds_note
+from ..plan import Job
+from ..positions import network
+from ..view import View
+from .base import Findings
+from .lp_error import LpError, measured, model_name, parts, printable
+
+# The checker builds mixers of sizes of its own, so these do not change its verdict.
+_SIZES = {"depth", "width", "heads", "key_dim", "value_dim", "mlp_dim", "extra_mlps"}
+_LINES_IN_A_PANEL = 4
+
+
+@dataclass(frozen=True)
+class Families(LpError):
+    shown = ("model.", "target.")
+
+    def separates(self, key: str) -> bool:
+        return super().separates(key) or key == "target.name"
+
+    def check(self, job: Job) -> None:
+        mixer_of(network(job.learner), job.config.model["name"])
+
+    def measure(self, job: Job, params: Any) -> Findings:
+        model, n, d = job.config.model, job.typical_size, job.problem.d
+        mixer = mixer_of(network(job.learner), model["name"])
+        settings = {key: value for key, value in model.items() if key not in _SIZES}
+        checks = job.shared.once(partial(check_mixer, mixer, n, d), "mixer", settings, n, d)
+        row = checks.row() | {"positional": "order" in network(job.learner).breaks}
+        return Findings(super().measure(job, params).rows, {"verdict": [row]})
+
+    def exhibits(self, view: View) -> Iterator[Exhibit]:
+        models = parts(view, model_name)
+        verdicts = pd.concat(_verdicts(part).assign(model=name) for name, part in models.items())
+        errors = {name: measured(part).assign(model=name) for name, part in models.items()}
+        everything = pd.concat(errors.values())
+
+        panels = [
+            names[start : start + _LINES_IN_A_PANEL]
+            for _, rows in verdicts.groupby("positional", sort=False)
+            for names in [list(dict.fromkeys(rows.model))]
+            for start in range(0, len(names), _LINES_IN_A_PANEL)
+        ]
+        title = f"Target: {view.subject}; n = {view.jobs[0].typical_size}"
+        canvas = Canvas(title, len(panels), height=2.8, sharey=True)
+        for axes, names in zip(canvas.panels, panels, strict=True):
+            for name in names:
+                canvas.lines(axes, errors[name], "depth", name=name)
+            axes.set(xlabel="depth $L$")
+            canvas.title(axes, ", ".join(dict.fromkeys(verdicts.group[verdicts.model.isin(names)])))
+        canvas.panels[0].set(ylabel=self.label)
+        note = f"{seeds_note(everything)} Errors compare only between families with one target."
+        caption = f"{title}: lp_error against depth. Each panel names its families' groups. {note}"
+        yield Exhibit("families", caption, everything, canvas.finish(note))
+
+        table = printable(everything).dropna(axis=1, how="all")
+        if "seeds" not in table and not table.duplicated(["model", "depth"]).any():
+            wide = table.pivot(index="model", columns="depth", values="lp_error").loc[list(models)]
+            table = wide.add_prefix("depth ").reset_index()
+        yield Exhibit("families_errors", f"{title}: lp_error. {note}", table)
+        caption = (
+            "Whether each family distinguishes tokens, for which group, and with how many mixing "
+            "layers. The condition is sufficient, and not necessary."
+        )
+        table = verdicts.drop(columns="positional").astype({"hops": "Int64", "layers": "Int64"})
+        first = ["model", "n", "group", "order", "hops", "layers", "verdict", "evidence"]
+        yield Exhibit("verdicts", caption, table[[*first, *table.columns.drop(first)]])
+
+
+def _verdicts(view: View) -> pd.DataFrame:
+    table = view.table("verdict").drop(columns=["run", "target", "depth", "seed"])
+    unused = [c for c in table if c.startswith("target.") or c.removeprefix("model.") in _SIZES]
+    return table.drop(columns=unused).drop_duplicates()

@@ -1,0 +1,109 @@
+"""The second paper's error, and what its studies share."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from pydantic import Field
+
+from ..evaluate import Row, in_pieces, lp_error
+from ..figures import Canvas, Exhibit
+from ..figures.canvas import seeds_note
+from ..plan import Job
+from ..view import View
+from . import floors
+from .base import Findings, Study
+
+FLOOR_NOTE = (
+    f"Each floor is lowered by {floors.STANDARD_ERRORS} standard errors of the measurement, so that "
+    "chance does not take a model below it."
+)
+
+
+@dataclass(frozen=True)
+class LpError(Study):
+    """`lp_error` at every evaluated size, and its `floor` where one is known."""
+
+    p: Annotated[float, Field(ge=1)]
+
+    def measure(self, job: Job, params: Any) -> Findings:
+        predict = partial(job.learner.predict, params)
+        rows = [
+            lp_error(in_pieces(predict, exam.judged, exam.judged.mu.n), exam, self.p)
+            for exam in job.exams
+        ]
+        # A floor of the mean square holds for every higher power too, and for no lower one.
+        if self.p >= 2 and (bound := floors.bound(job)):
+            method = f"{bound.value:.4f} ({bound.method}), less {bound.noise:.4f} for noise"
+            rows.append(Row(job.typical_size, "floor", bound.drawn, rows[0].contexts, method))
+        return Findings(rows, {})
+
+    @property
+    def label(self) -> str:
+        return f"$L^{{{self.p:g}}}$ error per token"
+
+    def exhibits(self, view: View) -> Iterator[Exhibit]:
+        yield from self.against(view, "lp_error", "depth", "depth $L$")
+
+    def against(self, view: View, name: str, x: str, x_label: str) -> Iterator[Exhibit]:
+        """One panel of errors against a column of `errors`, and its table."""
+        rows = self.errors(view)
+        canvas = Canvas(view.subject, 1, height=2.8)
+        for model, own in rows.groupby("model", sort=False):
+            canvas.lines(canvas.panels[0], own, x, name=str(model))
+        canvas.panels[0].set(xlabel=x_label, ylabel=self.label)
+        caption = f"{view.subject}: lp_error at the training size. {seeds_note(rows)}"
+        yield Exhibit(name, caption, rows, canvas.finish(seeds_note(rows)))
+        yield Exhibit(f"{name}_errors", caption, printable(rows))
+
+    def errors(self, view: View) -> pd.DataFrame:
+        return measured(view)
+
+
+def measured(view: View, *always: str, metric: str = "lp_error") -> pd.DataFrame:
+    """One metric at the training size, over the seeds."""
+    rows = view.metrics(*always)
+    # A target that follows the model repeats its settings.
+    repeats = [c for c in rows if rows[c].equals(rows.get(c.replace("target.", "model.")))]
+    rows = rows.drop(columns=[c for c in repeats if c.startswith("target.")])
+    return rows[(rows.metric == metric) & (rows.n == view.jobs[0].typical_size)]
+
+
+def with_floor(view: View, *always: str) -> pd.DataFrame:
+    """`measured`, with a column `floor` that is NaN where none is known."""
+    errors, bounds = measured(view, *always), measured(view, *always, metric="floor")
+    statistics = ["metric", "median", "min", "max", "seeds", "method"]
+    bounds = bounds.assign(floor=bounds["median"]).drop(columns=statistics)
+    return errors.merge(bounds, how="left", on=list(errors.columns.drop(statistics)))
+
+
+def printable(rows: pd.DataFrame) -> pd.DataFrame:
+    """The columns that a reader needs."""
+    rows = rows.drop(columns=["target", "n", "metric", "contexts", "method"], errors="ignore")
+    if (rows.seeds == 1).all():
+        rows = rows.drop(columns=["min", "max", "seeds"])
+    return rows.rename(columns={"median": "lp_error"})
+
+
+def parts(view: View, name: Callable[[Job], str]) -> dict[str, View]:
+    """The view's jobs by a name, in the sweep's order."""
+    names = dict.fromkeys(map(name, view.jobs))
+    return {n: View([job for job in view.jobs if name(job) == n], view.variant) for n in names}
+
+
+def model_name(job: Job) -> str:
+    code = job.code.get("model")
+    return job.config.model["name"] + (f" ({code.name})" if code else "")
+
+
+def shade_floor(axes: Axes, places: Any, heights: Any, width: float = 1) -> None:
+    """Greys out what no model can reach, around each place."""
+    for place, height in zip(places, heights, strict=True):
+        if height > 0:
+            ends = place + width * np.array([-0.5, 0.5])
+            axes.fill_between(ends, 0, height, color="0.88", lw=0, zorder=0)
+            axes.plot(ends, [height] * 2, color="0.2", lw=0.8, label="floor", zorder=1)

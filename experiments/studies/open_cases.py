@@ -1,0 +1,62 @@
+"""The second paper's open cases. Each is a case of `+exp=open_cases`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pandas as pd
+
+from ..figures import Canvas, Exhibit
+from ..figures.canvas import seeds_note, series
+from ..view import View
+from .lp_error import LpError, measured, printable
+
+# Each case's title, and the setting that it sweeps.
+_CASES = {
+    "layer_norm": ("LayerNorm", "model.layer_norm"),
+    "relu": ("ReLU linear attention", "model.name"),
+    "heads": ("several heads", "model.heads"),
+    "experts": ("a mixture of experts", "model.experts"),
+    "length": ("variable length", "data.min_tokens"),
+    "causal": ("a causal mask", "masked"),
+}
+
+
+@dataclass(frozen=True)
+class OpenCases(LpError):
+    shown = ("masked", "model.", "data.min_tokens", "eval.sizes")
+
+    def exhibits(self, view: View) -> Iterator[Exhibit]:
+        cases = [case for case in dict.fromkeys(c for job in view.jobs for c in job.cases) if case]
+        if not cases:
+            yield from super().exhibits(view)
+            return
+        canvas, tables = Canvas(view.subject, len(cases), columns=3, height=2.5), []
+        for axes, case in zip(canvas.panels, cases, strict=True):
+            title, key = _CASES.get(case, (case, "model.name"))
+            part, x = view.case(case), "n" if case == "length" else "depth"
+            rows = part.metrics(key) if case == "length" else measured(part, key)
+            rows = rows[rows.metric == "lp_error"].astype({"n": int})
+            # The panels share no label, so each has its own colours and legend.
+            painter = Canvas("", 1)
+            for label, own in series(rows, x):
+                only = f"{key.rpartition('.')[2]} {own[key].iloc[0]}" if key in own else ""
+                label = label or only or str(own.model.iloc[0])
+                painter.lines(axes, own, x, name=label)
+                columns = ["depth", "n", "median", "min", "max", "seeds"]
+                tables.append(own[columns].assign(case=case, setting=label))
+            axes.legend(fontsize=7.5)
+            axes.set(xlabel="tokens $n$" if x == "n" else "depth $L$")
+            canvas.title(axes, title)
+        for axes in canvas.panels[::3]:
+            axes.set(ylabel=self.label)
+        table = pd.concat(tables)
+        table = table[["case", "setting", *table.columns.drop(["case", "setting"])]]
+        note = f"{seeds_note(table)} Trained on up to {view.jobs[0].typical_size} tokens."
+        caption = f"{view.subject}: lp_error in each open case, after equally many steps. {note}"
+        figure = canvas.finish(note)
+        figure.legends.clear()
+        figure.supxlabel(note, fontsize=8)
+        yield Exhibit("open_cases", caption, table, figure)
+        yield Exhibit(
+            "open_cases_errors", caption, printable(table.rename(columns={"n": "tokens"}))
+        )

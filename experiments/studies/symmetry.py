@@ -1,0 +1,76 @@
+"""A model with more symmetry than its target cannot get closer than the target's group average."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from uat_jax.targets import Equivariant
+
+from ..checker import group_name
+from ..errors import InputError
+from ..figures import Canvas, Exhibit
+from ..figures.canvas import seeds_note
+from ..figures.style import literal
+from ..plan import Job
+from ..view import View, groups
+from .base import Findings
+from .floors import structure
+from .lp_error import FLOOR_NOTE, LpError, model_name, parts, printable, shade_floor, with_floor
+
+
+@dataclass(frozen=True)
+class Symmetry(LpError):
+    shown = ("model.", "target.")
+
+    def check(self, job: Job) -> None:
+        if not isinstance(getattr(job.problem.target, "map", None), Equivariant):
+            raise InputError("study=symmetry needs target=equivariant. Or set study=lp_error.")
+
+    def measure(self, job: Job, params: Any) -> Findings:
+        target: Any = job.problem.target
+        known = structure(job)
+        names = {
+            "model_group": group_name(known[0]) if known else "unknown",
+            "target_group": group_name(target.map.group),
+        }
+        return Findings(super().measure(job, params).rows, {"groups": [names]})
+
+    def exhibits(self, view: View) -> Iterator[Exhibit]:
+        table = pd.concat(_cells(view), ignore_index=True)
+        places = {name: i for i, name in enumerate(dict.fromkeys(table.model))}
+        panels = list(table.groupby("target_group", sort=False))
+        title = f"Models and targets of each symmetry; n = {view.jobs[0].typical_size}"
+        title = "; ".join(filter(None, [title, view.variant]))
+        canvas = Canvas(title, len(panels), height=2.9, sharey=True)
+        for axes, (name, rows) in zip(canvas.panels, panels, strict=True):
+            x = rows.model.map(places)
+            spread = rows["median"] - rows["min"], rows["max"] - rows["median"]
+            axes.errorbar(x, rows["median"], spread, **canvas.style("trained", linestyle=""))
+            shade_floor(axes, x, rows.floor, width=0.8)
+            own = table.drop_duplicates("model")
+            ticks = [literal(f"{m}, {g}") for m, g in zip(own.model, own.model_group, strict=True)]
+            axes.set_xticks(range(len(places)), ticks, rotation=50, ha="right", fontsize=8)
+            axes.set(xlim=(-0.6, len(places) - 0.4), yscale="log")
+            canvas.title(axes, f"target: {name}")
+        limits = table["min"].min() / 2, table["max"].max() * 1.5
+        canvas.panels[0].set(ylabel=self.label, ylim=limits)
+        caption = (
+            f"{title}. The floor is the distance from the target to its average over the model's "
+            f"group. {FLOOR_NOTE} {seeds_note(table)}"
+        )
+        yield Exhibit("symmetry", caption, table, canvas.finish(seeds_note(table)))
+        yield Exhibit("symmetry_errors", caption, printable(table))
+
+
+def _cells(view: View) -> Iterator[pd.DataFrame]:
+    """A row for each model and target."""
+    for name, part in parts(view, model_name).items():
+        for variant, jobs in groups(part.jobs, lambda key: key.startswith("model.")):
+            for _, own in groups(jobs, lambda key: key.startswith("target.")):
+                names = View(own).table("groups").iloc[0]
+                row = with_floor(View(own)).assign(model=", ".join(filter(None, [name, variant])))
+                row.insert(2, "model_group", names.model_group)
+                row.insert(3, "target_group", names.target_group)
+                yield row
