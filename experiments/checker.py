@@ -52,9 +52,9 @@ def group_name(group: Group) -> str:
         return f"S_{n}"
     usual = {f"D_{n}": Group.dihedral, f"C_{n}": Group.cyclic}
     for name, make in usual.items():
-        if order <= 2 * n and order == (other := make(n)).order:
-            if all(g in group for g in other.generators):
-                return name
+        other = make(n)
+        if order <= 2 * n and all(g in group for g in other.generators) and order == other.order:
+            return name
     if order == 2 and range(n)[::-1] in group:
         return "reflection"
     return f"order {count(order)}"
@@ -78,7 +78,7 @@ class MixerChecks:
         return [verdict for verdict in found if verdict is not None]
 
     def conclusion(self) -> tuple[str, int | None, str]:
-        """Whether it distinguishes tokens for its group, with how many layers, and on what basis."""
+        """Whether it distinguishes tokens, with how many layers, and on what basis."""
         if self.pattern is not None and not self.pattern:
             return NOT_MET, None, "exact"
         if self.equivariance is not None and not self.equivariance:

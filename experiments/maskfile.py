@@ -136,14 +136,21 @@ def _without_labels(lines: list[_Line]) -> list[_Line]:
     cornered = _value(top[0]) is None and _counts(top[1:]) and len(lines) >= len(top)
     if len(lines) > 1 and (numbered or cornered):
         above, lines = top, lines[1:]
-    beside = [cells[0] for _, cells in lines]
-    named = all(beside) and not _has_data(beside)
-    if len(lines[0].cells) != len(lines) + 1 or not (named or _counts(beside)):
+    if len({len(cells) for _, cells in lines}) > 1:
         return lines
-    above = above[-len(beside) :]
-    if above != beside and sorted(above) == sorted(beside):
+    columns = [list(column) for column in zip(*(cells for _, cells in lines), strict=True)]
+    labels = {i for i, column in enumerate(columns) if any(column) and not _has_data(column)}
+    if len(columns) - len(labels) == len(lines) + 1 and _counts(columns[0]):
+        labels.add(0)
+    # R leaves out the corner of a header.
+    above = [""] * (len(columns) - len(above)) + above
+    names = [name for i, name in enumerate(above) if i not in labels]
+    if any(names != columns[i] and sorted(names) == sorted(columns[i]) for i in labels):
         raise InputError("its rows and columns name the tokens in different orders. Sort both.")
-    return [_Line(number, cells[1:]) for number, cells in lines]
+    return [
+        _Line(number, [cell for i, cell in enumerate(cells) if i not in labels])
+        for number, cells in lines
+    ]
 
 
 def _counts(cells: list[str]) -> bool:

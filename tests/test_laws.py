@@ -11,37 +11,82 @@ from flax import nnx
 from experiments import components, sweep
 from uat_jax import Measure, MeasureAttention, causal, compose, gamma, law_violations, targets
 
+from .families import quick_compiler  # noqa: F401
 from .reference import context
+
+TOKENS = 5
 
 
 def configured(group, name):
-    settings = getattr(sweep.expand([f"{group}={name}"])[0], group)
+    settings = getattr(sweep.expand([f"{group}={name}", f"train.tokens={TOKENS}"])[0], group)
     if "depth" in settings:
         settings["depth"] = 2
     return components.build(group, settings, d=2, d_out=2, rngs=nnx.Rngs(0))
 
 
-MAPS = {
+CONFIGURED = {
     f"{group}={name}": partial(configured, group, name)
     for group in ("model", "target")
     for name in sweep.options(group)
     if name != "custom"
-} | {
+}
+# Each of these is another's code with other numbers or another mixer, and is not compiled again.
+# test_families.py holds every mixer to the laws on its own.
+KERNEL_FAMILIES = ("softmax", "rbf", "exp_sum", "polynomial", "relu", "skyformer", "nystrom")
+LIKE = {f"model={name}": "model=performer" for name in KERNEL_FAMILIES}
+LIKE |= {f"model={name}": "model=bigbird" for name in ("longformer", "dihedral", "cyclic")}
+LIKE |= {"target=matched": "target=equivariant"}
+POSITIONAL = ["model=bigbird", "model=convolution", "model=linformer"]
+POSITIONAL += ["target=equivariant", "target=farthest"]
+
+MAPS = {name: f for name, f in CONFIGURED.items() if name not in (*LIKE, *POSITIONAL)} | {
     "attention": lambda: MeasureAttention(2, 2, 3, 2, rngs=nnx.Rngs(0)),
     "gamma": lambda: partial(gamma, a=[1.0, -2.0], b=0.5, c=1.0, v=2.0),
     "composition": lambda: compose(MeasureAttention(2, rngs=nnx.Rngs(0)), targets.Standardize()),
 }
 
 
+@pytest.mark.usefixtures("quick_compiler")
 @pytest.mark.parametrize("timed", [False, True])
 @pytest.mark.parametrize("name", MAPS)
-def test_every_map_obeys_the_laws(x64, name, timed):
+def test_every_map_obeys_the_laws_that_it_does_not_disown(x64, name, timed):
     f = MAPS[name]()
-    if getattr(f, "breaks", ()):
-        pytest.skip("breaks a law by design, and has tests of its own")
     gaps = law_violations(f, Measure(*context(0, timed=timed)))
     assert len(gaps) == 7 + 2 * timed
-    assert {law: gap for law, gap in gaps.items() if gap > 1e-9} == {}
+    assert {law for law, gap in gaps.items() if gap > 1e-9} <= set(getattr(f, "breaks", ()))
+
+
+@pytest.mark.parametrize("name", LIKE)
+def test_a_map_that_is_not_compiled_is_like_one_that_is(name):
+    f, other = CONFIGURED[name](), CONFIGURED[LIKE[name]]()
+    assert (type(f), f.breaks) == (type(other), other.breaks)
+
+
+@pytest.mark.usefixtures("quick_compiler")
+@pytest.mark.parametrize("name", POSITIONAL)
+def test_a_positional_map_obeys_the_other_laws_and_refuses_the_rest(x64, name):
+    f = CONFIGURED[name]()
+    assert set(f.breaks) == {"order", "padding", "splitting", "queries", "atoms"}
+    points, times = np.random.default_rng(0).uniform(-1, 1, (TOKENS, 2)), np.arange(TOKENS) / 4
+    mu = Measure(points, times=times)
+    for arguments in ((mu, points), (mu.padded(TOKENS + 1),), (Measure(points, times + 1),)):
+        with pytest.raises(ValueError, match=r"position|tokens"):
+            f(*arguments)
+
+    @jax.jit
+    def first_three(mu):
+        y, back = jax.vjp(lambda points: f(mu.replace(points=points))[:3], mu.points)
+        return y, back(jnp.ones_like(y))[0]
+
+    y, slopes = first_three(mu)
+    assert np.isfinite(slopes).all()
+    assert np.any(slopes[:3])
+    assert not np.any(slopes[3:])  # the future
+    for same in (
+        Measure(points, np.full(TOKENS, 8.0), times),
+        Measure(points, None, np.exp(times)),
+    ):
+        np.testing.assert_allclose(first_three(same)[0], y, rtol=0, atol=1e-12)
 
 
 @pytest.mark.parametrize("name", MAPS)

@@ -27,6 +27,6 @@ eval:
 hydra:
   sweeper:
     params:
-      model: ${per_budget:rbf,'softmax,rbf','softmax,rbf,performer,skyformer'}
+      model: ${per_budget:rbf,softmax,'softmax,rbf,performer,skyformer'}
       model.extra_mlps: ${per_budget:1,'0,1,3,7','0,1,3,7,15,31'}
       seed: ${per_budget:0,0,'0,1,2,3,4'}

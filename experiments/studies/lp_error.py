@@ -19,8 +19,8 @@ from . import floors
 from .base import Findings, Study
 
 FLOOR_NOTE = (
-    f"Each floor is lowered by {floors.STANDARD_ERRORS} standard errors of the measurement, so that "
-    "chance does not take a model below it."
+    f"Each floor is lowered by {floors.STANDARD_ERRORS} standard errors of the measurement, so "
+    "that chance does not take a model below it."
 )
 
 

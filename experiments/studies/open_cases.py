@@ -26,17 +26,18 @@ class OpenCases(LpError):
     shown = ("masked", "model.", "data.min_tokens", "eval.sizes")
 
     def exhibits(self, view: View) -> Iterator[Exhibit]:
-        cases = [case for case in dict.fromkeys(c for job in view.jobs for c in job.cases) if case]
+        present = dict.fromkeys(case for job in view.jobs for case in job.cases if case)
+        cases = [case for case in _CASES | present if case in present]
         if not cases:
             yield from super().exhibits(view)
             return
-        canvas, tables = Canvas(view.subject, len(cases), columns=3, height=2.5), []
+        canvas, tables = Canvas(view.subject, len(cases), columns=3, height=2.5, sharey=True), []
         for axes, case in zip(canvas.panels, cases, strict=True):
             title, key = _CASES.get(case, (case, "model.name"))
             part, x = view.case(case), "n" if case == "length" else "depth"
             rows = part.metrics(key) if case == "length" else measured(part, key)
             rows = rows[rows.metric == "lp_error"].astype({"n": int})
-            # The panels share no label, so each has its own colours and legend.
+            # The panels share few labels, so each has its own colours and legend.
             painter = Canvas("", 1)
             for label, own in series(rows, x):
                 only = f"{key.rpartition('.')[2]} {own[key].iloc[0]}" if key in own else ""
