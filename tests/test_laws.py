@@ -47,8 +47,11 @@ MAPS = {name: f for name, f in CONFIGURED.items() if name not in (*LIKE, *POSITI
 
 
 @pytest.mark.usefixtures("quick_compiler")
-@pytest.mark.parametrize("timed", [False, True])
-@pytest.mark.parametrize("name", MAPS)
+@pytest.mark.parametrize(
+    ("name", "timed"),
+    # A mean time needs times.
+    [(name, timed) for name in MAPS for timed in (False, True) if timed or "timestamp" not in name],
+)
 def test_every_map_obeys_the_laws_that_it_does_not_disown(x64, name, timed):
     f = MAPS[name]()
     gaps = law_violations(f, Measure(*context(0, timed=timed)))

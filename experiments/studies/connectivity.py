@@ -40,11 +40,14 @@ class Connectivity(LpError):
         canvas, tables = Canvas(title, len(panels), sharey=True), []
         for axes, (name, part) in zip(canvas.panels, panels.items(), strict=True):
             rows, hops = with_floor(part), int(part.table("hops").hops.iloc[0])
-            canvas.lines(axes, rows.drop(columns="floor"), "depth", name="trained", log=False)
             deep = rows[rows.depth.notna()]
+            # No line joins the depths: it would cut through the steps of the floor.
+            spread = deep["median"] - deep["min"], deep["max"] - deep["median"]
+            style = canvas.style("trained", linestyle="", clip_on=False)
+            axes.errorbar(deep.depth.astype(int), deep["median"], spread, **style)
             shade_floor(axes, deep.depth, deep.floor)
             axes.axvline(hops, color="0.4", ls=":", lw=0.9, label="hops to the farthest token")
-            axes.set(xscale="linear", xlabel="depth $L$", xticks=sorted({*deep.depth, hops}))
+            axes.set(xlabel="depth $L$", xticks=sorted({*deep.depth, hops}))
             canvas.title(axes, name)
             tables.append(rows.assign(model=name, hops=hops))
         table = pd.concat(tables)
