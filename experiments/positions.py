@@ -28,7 +28,8 @@ def check(config: Config, problem: Problem, learner: Learner) -> None:
     mixers = [
         getattr(block, "attention", None) for block in getattr(network(learner), "blocks", ())
     ]
-    for group, parts in (("model", mixers), ("target", [problem.target])):
+    maps: dict[str, list[Any]] = {"model": mixers, "target": [problem.target]}
+    for group, parts in maps.items():
         lengths = {
             part.n
             for part in parts

@@ -27,6 +27,7 @@ eval:
 hydra:
   sweeper:
     params:
+      target: ${per_budget:standardize,'standardize,equivariant','standardize,equivariant'}
       model: ${per_budget:rbf,softmax,'softmax,rbf,performer,skyformer'}
       model.extra_mlps: ${per_budget:1,'0,1,3,7','0,1,3,7,15,31'}
       seed: ${per_budget:0,0,'0,1,2,3,4'}

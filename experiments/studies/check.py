@@ -117,8 +117,9 @@ class Check(Study):
         model = network(job.learner)
         mixer = mixer_of(model, config.model["name"])
         trials = {"max_layers": own.max_layers, "draws": own.draws, "seed": config.seed}
+        data: list[DistinguishabilityReport] = []
+        notes: list[str] = []
         try:
-            data, notes = [], []
             if isinstance(source, FileData):
                 length = getattr(model.blocks[0].attention, "n", None)
                 data, notes = check_data(mixer, source, length, **trials)

@@ -42,16 +42,16 @@ class Connectivity(LpError):
             rows, hops = with_floor(part), int(part.table("hops").hops.iloc[0])
             deep = rows[rows.depth.notna()]
             # No line joins the depths: it would cut through the steps of the floor.
-            spread = deep["median"] - deep["min"], deep["max"] - deep["median"]
-            style = canvas.style("trained", linestyle="", clip_on=False)
-            axes.errorbar(deep.depth.astype(int), deep["median"], spread, **style)
+            errors = rows.drop(columns="floor")
+            canvas.lines(axes, errors, "depth", name="trained", log=False, joined=False)
             shade_floor(axes, deep.depth, deep.floor)
             axes.axvline(hops, color="0.4", ls=":", lw=0.9, label="hops to the farthest token")
-            axes.set(xlabel="depth $L$", xticks=sorted({*deep.depth, hops}))
+            axes.set(xscale="linear", xlabel="depth $L$", xticks=sorted({*deep.depth, hops}))
             canvas.title(axes, name)
             tables.append(rows.assign(model=name, hops=hops))
         table = pd.concat(tables)
-        canvas.panels[0].set(ylabel=self.label, ylim=(0, 1.1 * table["max"].max()))
+        top = table["max"].max()
+        canvas.panels[0].set(ylabel=self.label, ylim=(-0.03 * top, 1.1 * top))
         caption = (
             f"{title}: lp_error against depth. The floor is the size of the tokens that the layers "
             f"do not reach. {FLOOR_NOTE} {seeds_note(table)}"
