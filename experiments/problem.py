@@ -86,9 +86,10 @@ class Problem:
         self.answers = jit(jax.vmap(lambda example: example.answer(self.target)))
         self._draw = jit(partial(_draw, self.target), static_argnums=(3, 4, 5, 6))
         self.ask_each = jit(partial(_ask_each, self.target), static_argnums=(0, 1))
+        n = getattr(self.target, "n", 7)  # Some targets take only one length.
         try:
             self.d_out: int = jax.eval_shape(
-                lambda sample: self.target(sample(jax.random.key(0), 7)), self.sampler
+                lambda sample: self.target(sample(jax.random.key(0), n)), self.sampler
             ).shape[1]
         except InputError:
             raise

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from uat_jax import Measure, causality_violations
@@ -44,7 +45,7 @@ class Limits(Study):
                 ("target", job.problem.answers),
             )
         )
-        floors, errors = np.asarray(floor(target)), np.linalg.norm(model - target, axis=-1).max(1)
+        floors, errors = np.asarray(floor(jnp.asarray(target))), np.linalg.norm(model - target, axis=-1).max(1)
         floors = np.where(floors > _ROUNDING * np.abs(target).max(), floors, 0)
         # Twins that this model can tell apart prove nothing, and are shown if no others do.
         free = getattr(job.learner.model(params), "breaks", ())
