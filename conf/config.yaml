@@ -35,6 +35,12 @@ eval:
   w2_method: exact
   max_own_size: 4096
 
+select:
+  keys: []
+  metric: rel_rmse
+  trials: 20
+  seed: 0
+
 adversary:
   every: 100
   starts: ${per_budget:8,64,512}

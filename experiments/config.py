@@ -1,7 +1,7 @@
 """The types of the settings."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,7 +12,9 @@ from pydantic import (
     PositiveInt,
 )
 
+from .cluster.settings import Cluster
 from .components import GROUPS, Component, complete
+from .errors import InputError
 from .schema import STRICT, parse
 
 Queries = Literal["atoms", "domain"]
@@ -20,6 +22,8 @@ Seed = Annotated[int, Field(ge=0, lt=2**31)]
 
 # Training options that format 1 began without. Off, they stay out of a run's name.
 OFF = {"append_time": False, "train.adversarial": False, "train.init": "random"}
+
+_SELECTABLE = ("model", "optimizer", "train", "adversary", "construction", "append_time")
 
 
 class _Section(BaseModel):
@@ -86,8 +90,16 @@ class Logger(_Section):
     mode: Literal["online", "offline"] | None = None
 
 
-class Cluster(_Section):
-    name: Literal["local"]
+class Select(_Section):
+    """The swept settings that are chosen by their error on validation contexts."""
+
+    keys: tuple[str, ...] = ()
+    metric: Literal["rel_rmse", "max_error", "w2_output"] = "rel_rmse"
+    trials: PositiveInt = 20
+    seed: Seed = 0
+
+    def covers(self, key: str) -> bool:
+        return any(f"{key}.".startswith(f"{chosen}.") for chosen in self.keys)
 
 
 class Config(_Section):
@@ -111,6 +123,7 @@ class Config(_Section):
     budget: Budget
     logger: Logger
     cluster: Cluster
+    select: Select = Select()
     append_time: bool
     adversary: Replay
     construction: Construction
@@ -126,7 +139,20 @@ class Config(_Section):
 def validate(settings: Mapping[str, Any]) -> Config:
     """Checks and converts every setting, and fills in the components' defaults."""
     config = parse(Config, settings, "")
+    config.cluster.check()
+    require_selectable(config.select.keys)
+    if config.cluster.wants_gpus and config.accelerator == "any":
+        config = config.model_copy(update={"accelerator": "gpu"})
     return config.model_copy(update={g: complete(g, getattr(config, g)) for g in GROUPS})
+
+
+def require_selectable(keys: Iterable[str]) -> None:
+    for key in keys:
+        if key.partition(".")[0] not in _SELECTABLE or key in ("train", "train.tokens"):
+            raise InputError(
+                f"Cannot select {key}: its values would not be judged on the same contexts and "
+                f"target. Select keys under {', '.join(_SELECTABLE)}, except train.tokens."
+            )
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -138,6 +164,15 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[f"{prefix}{key}"] = value
     return flat
+
+
+def hashed(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a run's flat settings that make its name."""
+    found = {k: v for k, v in settings.items() if k not in OFF or OFF[k] != v}
+    if "data.contents" in found:  # It says all, wherever and however the file was saved.
+        kept = ("data.name", "data.source", "data.contents")
+        return {k: v for k, v in found.items() if k in kept or not k.startswith("data.")}
+    return found
 
 
 def canonical(*settings: Any) -> str:

@@ -2,60 +2,107 @@
 
 import math
 import time
+import traceback
+from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from tqdm import tqdm
 
+from . import interrupts, processes, status
 from .errors import InputError, RunError, describe
-from .evaluate import evaluate
+from .evaluate import Row, evaluate
 from .plan import Job
 from .problem import numerics
+from .processes import lead
 from .provenance import provenance
 from .rundir import curve_table
-from .tracking import Tracker, track
+from .tracking import Tracker, track, unsent
 from .train import Curve, train
 
 # Without a terminal to draw a bar in, a line of progress is printed this often.
 _LOG_SECONDS = 30
 
 
+def execute_all(jobs: Sequence[Job]) -> None:
+    """Carries out the jobs in turn, with a line for each."""
+    for index, job in enumerate(jobs, 1):
+        processes.stop_if_asked()
+        title = f"[{index:{len(str(len(jobs)))}}/{len(jobs)}] {job.run.path.name}"
+        skipped, started = job.done, time.monotonic()
+        if reason := execute(job, title):
+            print(f"{title}: FAILED, {reason}", flush=True)
+        elif skipped:
+            print(f"{title}: skipped, already finished", flush=True)
+        else:
+            print(f"{title}: done in {time.monotonic() - started:.0f} s", flush=True)
+    processes.stop_if_asked()
+
+
 def execute(job: Job, title: str) -> str | None:
-    """Returns why the job failed, or None. No failure of one job is raised."""
+    """Returns why the job failed, which its log then says too, or None."""
     try:
-        with numerics(job.config), track(job) as tracker:
-            if not job.done:
-                with job.run.locked():
-                    _complete(job, title, tracker)
+        with numerics(job.config), ExitStack() as stack:
+            if not lead(lambda: _claim(job, stack)):
+                return None
+            tracker = stack.enter_context(track(job))
+            _complete(job, title, tracker)
             tracker.results()
     except Exception as error:
+        if processes.leading():
+            status.log_failure(job, _reason(error), traceback.format_exc())
+        if processes.several() and not isinstance(error, RunError | InputError):
+            raise  # It may have struck this process alone, and the others cannot go on without it.
         return _reason(error)
     return None
 
 
+def _claim(job: Job, stack: ExitStack) -> bool:
+    """Takes the run's lock if anything is left to do or to send."""
+    if job.done and not unsent(job):
+        return False
+    stack.enter_context(job.run.locked())
+    status.clear_failure(job)
+    return True
+
+
 def _complete(job: Job, title: str, tracker: Tracker) -> None:
-    if job.done:  # by another process, while this one waited
+    if lead(lambda: job.done):  # by another process, while this one waited
         return
-    if job.run.finished:
-        params = job.run.checkpoints.model(job.learner.shapes)
+    run, shapes = job.run, job.learner.shapes
+    if lead(lambda: run.finished):
+        leaves = lead(lambda: jax.device_get(jax.tree.leaves(run.checkpoints.model(shapes))))
+        params = jax.tree.unflatten(jax.tree.structure(shapes), map(jnp.asarray, leaves))
     else:
         params = _train(job, title, tracker)
+    predict = partial(job.learner.predict, params)
     for name, settings in job.evaluations.items():
-        if job.run.has_evaluation(name):
+        if lead(partial(run.has_evaluation, name)):
             continue
+        processes.stop_if_asked()
         try:
             if "study.name" in settings:
                 rows, tables = job.study.measure(job, params)
             else:
-                predict = partial(job.learner.predict, params)
                 rows, tables = list(evaluate(predict, job.exams, job.config.eval)), {}
         except Exception as error:
-            job.run.fail_evaluation(name, _reason(error))
+            if processes.leading():
+                run.fail_evaluation(name, _reason(error))
             raise
-        found = {"rows": [row._asdict() for row in rows]} | ({"tables": tables} if tables else {})
-        job.run.save_evaluation(name, {"settings": settings} | jax.tree.map(_plain, found))
+        lead(partial(run.save_evaluation, name, _record(settings, rows, tables)))
+    if job.validation and not lead(lambda: job.done):
+        rows = list(evaluate(predict, [job.validation_exam], job.config.eval))
+        found = _record(job.evaluations[job.validation], rows, {})
+        lead(partial(run.save_validation, job.validation, found))
+
+
+def _record(settings: dict[str, Any], rows: list[Row], tables: dict[str, Any]) -> dict[str, Any]:
+    found = {"rows": [row._asdict() for row in rows]} | ({"tables": tables} if tables else {})
+    return {"settings": settings} | jax.tree.map(_plain, found)
 
 
 def _plain(value: Any) -> Any:
@@ -81,29 +128,34 @@ def _train(job: Job, title: str, tracker: Tracker) -> Any:
         for name, text in code.files.items()
     }
     scaling = problem.source.scaling
-    run.start(config.model_dump(mode="json"), manifest | provenance(), sources, scaling)
+    given = job.given.model_dump(mode="json")
+    lead(lambda: run.start(given, manifest | provenance(), sources, scaling))
 
     started = logged = time.monotonic()
-    bar = tqdm(desc=title, total=config.train.steps, unit="step", leave=False, disable=None)
+    # Several processes would draw over each other's bars.
+    hidden = True if config.cluster.n_jobs > 1 or not processes.leading() else None
+    bar = tqdm(desc=title, total=config.train.steps, unit="step", leave=False, disable=hidden)
 
     def report(curve: Curve) -> None:
         nonlocal logged
         recent = curve[-100:]
-        status = f"rel_rmse {np.linalg.norm(recent[:, 0]) / np.linalg.norm(recent[:, 1]):.2e}"
+        error = f"rel_rmse {np.linalg.norm(recent[:, 0]) / np.linalg.norm(recent[:, 1]):.2e}"
         tracker.curve(lambda first: curve_table(curve, first))
         if not bar.disable:
-            bar.set_postfix_str(status, refresh=False)
+            bar.set_postfix_str(error, refresh=False)
             bar.update(len(curve) - bar.n)
         elif time.monotonic() - logged > _LOG_SECONDS:
-            print(f"{title}: step {len(curve)} of {config.train.steps}, {status}", flush=True)
+            print(f"{title}: step {len(curve)} of {config.train.steps}, {error}", flush=True)
             logged = time.monotonic()
 
     try:
         with bar:
             params, curve = train(job, run.checkpoints, report)
-        run.finish(params, curve, time.monotonic() - started)
+        with interrupts.held():
+            lead(lambda: run.finish(params, curve, time.monotonic() - started))
     except Exception as error:
-        run.fail(_reason(error))
+        if processes.leading():
+            run.fail(_reason(error))
         raise
     return params
 

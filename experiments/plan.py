@@ -1,22 +1,26 @@
 """From configs to jobs: each run's name, and the work that it shares with the others."""
 
+import copy
 import hashlib
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from . import checks
 from .adversary import Adversary
 from .components import build, user_code
-from .config import OFF, Config, canonical, flatten
+from .config import OFF, Config, canonical, flatten, hashed
+from .dataset import Dataset
 from .evaluate import Exam, exams, sizes
 from .learner import Learner, loss_power
+from .preflight import preflight as preflight
 from .problem import Problem, numerics
 from .rundir import RunDir
 from .studies import Study
 from .usercode import UserFunction
+from .validation import Half, validation_exam
 
 # Raise it when a release changes the numbers that the same settings give.
 NUMERICS = 1
@@ -36,7 +40,7 @@ def _source_digest(code: UserFunction) -> str:
     return digest({name: hashlib.sha256(text).hexdigest() for name, text in code.files.items()})
 
 
-class _Shared(dict[str, Any]):
+class Shared(dict[str, Any]):
     """Things that are made once for all the runs with the same settings."""
 
     def once(self, make: Callable[[], _Value], *settings: Any) -> _Value:
@@ -47,12 +51,26 @@ class _Shared(dict[str, Any]):
 
 @dataclass(frozen=True)
 class Job:
-    """One training run and its evaluations. `cases` are those of the sweep that ask for it."""
+    """One training run and its evaluations.
+
+    `asked` are the sweep's configs that lead to it, and `cases` their cases. On a cluster, `config`
+    names copies of the user's files, while `asked` still names the originals.
+    """
 
     config: Config
     problem: Problem
-    shared: _Shared
+    shared: Shared
     cases: list[str | None] = field(default_factory=list)
+    asked: list[Config] = field(default_factory=list)
+
+    @cached_property
+    def given(self) -> Config:
+        """The config that names the run and is stored with it, wherever the job is carried out."""
+        return _with_dim(self.asked[0], self.d) if self.asked else self.config
+
+    @cached_property
+    def d(self) -> int:
+        return self.problem.d
 
     @cached_property
     def code(self) -> dict[str, UserFunction]:
@@ -69,7 +87,7 @@ class Job:
         train = self.config.train
         used = {"adversary": train.adversarial, "construction": train.init == "construction"}
         sections = _TRAINING | {name for name, on in used.items() if on}
-        settings = flatten(self.config.model_dump(mode="json", include=sections))
+        settings = flatten(self.given.model_dump(mode="json", include=sections))
         settings = {key: value for key, value in settings.items() if key not in _COSMETIC}
         for group, code in self.code.items():
             settings |= {f"{group}.function": code.name, f"{group}.source": _source_digest(code)}
@@ -81,11 +99,24 @@ class Job:
     def evaluations(self) -> dict[str, dict[str, Any]]:
         """The settings of the standard evaluation and then the study's, by their files' names."""
         found = [flatten({"eval": self.config.eval.model_dump(mode="json")})]
+        if isinstance(self.problem.source, Half):
+            found[0]["eval.held_out"] = "half"
         if type(self.study) is not Study:
-            found.append(found[0] | flatten({"study": self.config.study}))
+            found.append(found[0] | flatten({"study": self.given.study}))
             if code := user_code("study", self.config.study):
                 found[1]["study.source"] = _source_digest(code)
         return {digest(settings): settings for settings in found}
+
+    @property
+    def validation(self) -> str | None:
+        """The name of the run's errors on validation contexts, if a selection needs them."""
+        selecting = self.config.select.keys and self.study.trains
+        return next(iter(self.evaluations)) if selecting else None
+
+    @property
+    def name(self) -> str:
+        """Tells the job from the others of its run."""
+        return f"{self.run.path.name}-{[*self.evaluations][-1]}"
 
     @cached_property
     def findings(self) -> list[dict[str, Any]]:
@@ -98,10 +129,7 @@ class Job:
 
     @cached_property
     def run(self) -> RunDir:
-        settings = {k: v for k, v in self.settings.items() if k not in OFF or OFF[k] != v}
-        if "data.contents" in settings:  # It says all, wherever and however the file was saved.
-            kept = ("data.name", "data.source", "data.contents")
-            settings = {k: v for k, v in settings.items() if k in kept or not k.startswith("data.")}
+        settings = hashed(self.settings)
         depth = f"-depth{settings['model.depth']}" if "model.depth" in settings else ""
         name = f"{settings['target.name']}-{settings['model.name']}{depth}-seed{settings['seed']}"
         name = re.sub(r"[^\w.-]", "_", name)[:100]
@@ -111,14 +139,22 @@ class Job:
     def done(self) -> bool:
         if not self.study.trains:
             return True
-        return self.run.finished and all(map(self.run.has_evaluation, self.evaluations))
+        return self.run.holds(self.evaluations, self.validation)
+
+    def tuned(self) -> Self:
+        """The job without its selected settings, so that the winners share a figure."""
+        kept, covers = ("model.name", "model.depth", *OFF), self.config.select.covers
+        settings = {k: v for k, v in self.settings.items() if k in kept or not covers(k)}
+        other = copy.copy(self)
+        vars(other).update(run=self.run, settings=settings)
+        return other
 
     @property
     def target_label(self) -> str:
         code, target = self.problem.code.get("target"), self.config.target
         return str(target.get("label") or (code.attribute if code else target["name"]))
 
-    @property
+    @cached_property
     def typical_size(self) -> int:
         """The evaluated size that stands for the training size."""
         return self.problem.source.typical_size(self.config.train.tokens)
@@ -142,40 +178,44 @@ class Job:
         key = id(self.problem), self.config.eval, sizes(self.config, self.problem)
         return self.shared.once(lambda: list(exams(self.config, self.problem)), "exams", *key)
 
+    @property
+    def validation_exam(self) -> Exam:
+        key = id(self.problem), self.config.eval, self.typical_size
+        return self.shared.once(lambda: validation_exam(self.config, self.problem), "choose", *key)
 
-def plan(configs: Sequence[Config]) -> list[Job]:
-    """A job for each distinct run and evaluation. Reads the user's files, and writes nothing."""
-    shared = _Shared()
+
+def plan(
+    configs: Sequence[Config],
+    relocate: Callable[[Config], Config] = lambda config: config,
+    shared: Shared | None = None,
+) -> list[Job]:
+    """A job for each distinct run and evaluation. Reads the user's files, and writes nothing.
+
+    `relocate` points a config to copies of those files. `shared` is the work of an earlier plan.
+    """
+    shared = Shared() if shared is None else shared
     jobs: dict[tuple[Any, ...], Job] = {}
-    for config in configs:
-        checks.check_device(config)
+    for asked in configs:
+        config = relocate(asked)
         checks.check_limits(config)
         with numerics(config):
             target = {k: v for k, v in config.target.items() if f"target.{k}" not in _COSMETIC}
             key = target, config.data, config.masked, config.x64, config.precision
             problem = shared.once(partial(Problem, config), "problem", *key)
-        config = config.model_copy(update={"data": config.data | {"dim": problem.d}})
-        job = Job(config, problem, shared)
-        jobs.setdefault((job.run.path, *job.evaluations), job).cases.append(config.case)
+            if config.select.keys and isinstance(problem.source, Dataset):
+                problem = shared.once(partial(_halved, problem), "halved", *key)
+        job = Job(_with_dim(config, problem.d), problem, shared, [config.case], [asked])
+        if (first := jobs.setdefault((job.run.path, *job.evaluations), job)) is not job:
+            first.cases.append(config.case)
+            first.asked.append(asked)
     return list(jobs.values())
 
 
-def preflight(jobs: Sequence[Job]) -> None:
-    """Raises an InputError for whatever would stop one of the jobs, the quick checks first."""
-    for job in jobs:
-        with numerics(job.config):
-            checks.check_start(job.config, job.problem, job.learner)
-            job.study.check(job)
-    for job in _one_each(jobs, lambda j: (id(j.learner), j.config.train, j.config.eval)):
-        with numerics(job.config):
-            checks.check_memory(job.config, job.problem, job.learner)
-    for job in _one_each(jobs, lambda j: (id(j.problem), j.config.train, j.config.queries)):
-        with numerics(job.config):
-            checks.check_examples(job.config, job.problem)
-    for job in jobs:
-        with numerics(job.config):
-            job.exams  # noqa: B018  Setting them checks the target at every size.
+def _with_dim(config: Config, d: int) -> Config:
+    return config.model_copy(update={"data": config.data | {"dim": d}})
 
 
-def _one_each(jobs: Sequence[Job], key: Callable[[Job], Any]) -> list[Job]:
-    return list({canonical(key(job)): job for job in jobs}.values())
+def _halved(problem: Any) -> Problem:
+    halved = copy.copy(problem)
+    halved.source = Half(problem.source, reported=True)
+    return halved

@@ -13,12 +13,15 @@ import jax
 
 _PACKAGES = "uat-jax jax jaxlib flax optax ott-jax orbax-checkpoint hydra-core pot numpy scipy"
 
+# Beside a copy of the package, it holds the commit that was copied.
+COMMIT_FILE = "uat-jax-commit.json"
+
 
 def provenance() -> dict[str, Any]:
     return {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
         "devices": [f"{device.platform}: {device.device_kind}" for device in jax.devices()],
-        "commit": _commit(),
+        "commit": commit(),
         "versions": _versions(),
     }
 
@@ -35,10 +38,12 @@ def _versions() -> dict[str, str | None]:
 
 
 @cache
-def _commit() -> str | None:
+def commit() -> str | None:
     """This package's commit, from its checkout or from the git URL that it was installed from."""
     root = Path(__file__).resolve().parents[1]
     try:
+        if (root / COMMIT_FILE).exists():
+            return loads((root / COMMIT_FILE).read_bytes())
         if (root / ".git").exists():
             command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
             return subprocess.check_output(

@@ -1,36 +1,56 @@
 """The end of a sweep: results.csv, the sweep's own summary, its printed table and its figures."""
 
+import sys
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import filelock
 import numpy as np
 import pandas as pd
 
-from . import files, results
+from . import files, results, selection, status
 from .figures import Comparison, Exhibit, error_exhibits, publish
 from .plan import Job
 from .tracking import log_report
 from .view import View, groups
 
 
-def report(output_dir: Path, jobs: Sequence[Job]) -> None:
-    """Reports on the jobs of one folder. Those that failed have no rows."""
-    finished = [job for job in jobs if job.done]
+def conclude(jobs: Sequence[Job]) -> int:
+    """Reports on a sweep that has ended, and names what it lacks. Returns the exit status."""
+    for folder in dict.fromkeys(job.config.folder for job in jobs):
+        report(folder, [job for job in jobs if job.config.folder == folder])
+    lacking = {job.name: job for job in jobs if not job.done}.values()
+    if lacking:
+        print(f"\nerror: {len(lacking)} failed, and no table holds them:", file=sys.stderr)
+        for job, state in zip(lacking, status.of_jobs(list(lacking)), strict=True):
+            print(f"  {job.run.path}: {state.detail or state.name}", file=sys.stderr)
+    return 1 if lacking else 0
+
+
+def report(output_dir: Path, jobs: Sequence[Job], runs: Sequence[results.Stored] = ()) -> None:
+    """Reports on the jobs of one folder. results.csv holds `runs`, or else all of the folder's."""
+    finished, notes = selection.choose(jobs)
+    notes += selection.missing_seeds(jobs)
     output_dir.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(output_dir / ".lock"):  # Another sweep may share the folder.
-        everything = results.every_finished_run(output_dir)
-        files.write(output_dir / "results.csv", everything.to_csv(index=False))
+        write_results(output_dir, runs or results.read_runs(sorted(output_dir.glob("runs/*"))))
         summary = View(finished).metrics()
         files.write(output_dir / "summary.csv", summary.to_csv(index=False))
+        finished = [job.tuned() for job in finished]
         comparisons = list(_comparisons([job for job in finished if job.config.error_figures]))
-        figures, tables = publish(_exhibits(comparisons, finished), output_dir)
+        exhibits = chain(_exhibits(comparisons, finished), (("", note) for note in notes))
+        figures, tables = publish(exhibits, output_dir)
     for text in (*map(_printed, comparisons), *tables):
         print(f"\n{text}")
     print(f"\nresults: {output_dir / 'results.csv'}")
     if figures:
         print(f"figures: {figures[0]}, and the others beside it", flush=True)
         log_report(jobs[0].config, summary, figures)
+
+
+def write_results(output_dir: Path, runs: Sequence[results.Stored]) -> None:
+    files.write(output_dir / "results.csv", results.of_runs(runs).to_csv(index=False))
 
 
 def _exhibits(
@@ -71,7 +91,7 @@ def _comparisons(jobs: Sequence[Job]) -> Iterator[Comparison]:
                 target=job.target_label,
                 masked=job.config.masked,
                 data=job.config.data["name"],
-                d=job.problem.d,
+                d=job.d,
                 queries=job.config.eval.queries,
                 typical_size=job.typical_size,
                 errors=pd.concat([View(g).metrics().assign(model=name) for name, g in series]),

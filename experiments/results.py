@@ -8,11 +8,13 @@ from typing import Any
 
 import pandas as pd
 
-from .config import OFF
+from .config import OFF, canonical, hashed
 from .errors import InputError, warn
 from .rundir import RunDir
 
 Settings = Mapping[str, Any]
+# A run, its manifest, and its evaluations by name.
+Stored = tuple[RunDir, Settings, dict[str, Any]]
 
 _NAMED = {"target.name": "target", "model.name": "model", "model.depth": "depth", "seed": "seed"}
 _MEASURED = ["n", "metric", "value", "contexts", "method"]
@@ -78,20 +80,38 @@ def table(
     return frame.astype({"depth": "Int64"} | ({"value": float} if "value" in frame else {}))
 
 
-def every_finished_run(output_dir: Path) -> pd.DataFrame:
-    """The content of results.csv."""
-    evaluations = []
-    for path in sorted((output_dir / "runs").glob("*")):
-        run = RunDir(path)
+def of_runs(runs: Iterable[Stored]) -> pd.DataFrame:
+    """The content of results.csv: every evaluation of those runs that are finished."""
+    return table(
+        [
+            (run.path.name, OFF | manifest["settings"] | found["settings"], found["rows"])
+            for run, manifest, evaluations in runs
+            for found in evaluations.values()
+        ]
+    )
+
+
+def read_runs(paths: Iterable[Path]) -> list[Stored]:
+    """Each run once, since a copy must not count as another seed. Unfinished, it has no results."""
+    runs: dict[str, Stored] = {}
+    for run in map(RunDir, paths):
         try:
-            if (manifest := run.manifest()).get("status") == "finished":
-                evaluations += [
-                    (path.name, OFF | manifest["settings"] | found["settings"], found["rows"])
-                    for found in run.evaluations().values()
-                ]
+            manifest = run.manifest()
+            found = run.evaluations() if manifest.get("status") == "finished" else {}
         except InputError as error:
             warn(f"results.csv leaves a run out. {error}")
-    return table(evaluations)
+            continue
+        if "settings" not in manifest:
+            continue
+        key = canonical(hashed(manifest["settings"]))
+        first, _, known = runs.setdefault(key, (run, manifest, found))
+        if not known:
+            runs[key] = run, manifest, found
+        elif any(known[name] != found[name] for name in found.keys() & known.keys()):
+            warn(f"{run.path} repeats {first.path} with other results, and is left out.")
+        else:
+            known.update(found)
+    return list(runs.values())
 
 
 def over_seeds(results: pd.DataFrame) -> pd.DataFrame:

@@ -2,76 +2,94 @@
 
 import argparse
 import os
+import signal
 import sys
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
 
-from . import files, sweep
-from .config import Config
+from . import files, interrupts, sweep
+from .config import Select
 from .errors import InputError
+from .schema import parse
+from .search import Search
 
-_GROUPS = ("exp", "budget", "target", "data", "model", "optimizer", "study", "logger")
+_GROUPS = ("exp", "budget", "target", "data", "model", "optimizer", "study", "logger", "cluster")
+
+_EXAMPLES = """examples:
+  uat-jax +exp=causal model.depth=2,4 seed=0
+  uat-jax status outputs/causal      which runs are finished, running, waiting or failed
+  uat-jax report outputs/causal      the table and figures, from any run folders
+
+groups:"""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """The exit status: 0 if every run finished, 1 if one failed, 2 for bad input."""
-    options = _parser().parse_intermixed_args(arguments)
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    command = {"status": _status, "report": _report}.get(arguments[0] if arguments else "")
     try:
-        configs = sweep.expand(options.overrides, options.config_dir)
-        if options.cfg:
-            settings = [config.model_dump(mode="json") for config in configs]
-            print(yaml.safe_dump_all(settings, sort_keys=False, allow_unicode=True), end="")
-            return 0
-        for folder in {config.folder for config in configs}:
-            for path in (folder, folder / "runs", folder / "figures", folder / "tables"):
-                files.require_writable(path)
-        return _run(configs)
+        with interrupts.handled():
+            return command(arguments[1:]) if command else _sweep(arguments)
     except (InputError, OSError) as error:
         if os.environ.get("HYDRA_FULL_ERROR") == "1":
             raise
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         print("\ninterrupted. The same command goes on from here.", file=sys.stderr)
-        return 130
+        return 128 + getattr(stop, "number", signal.SIGINT)
 
 
-def _run(configs: Sequence[Config]) -> int:
-    from .compilation import keep_cache
-    from .execute import execute
-    from .plan import plan, preflight
-    from .report import report
+def _sweep(arguments: Sequence[str]) -> int:
+    options = _parser().parse_intermixed_args(arguments)
+    given = options.overrides, options.config_dir
+    search = Search(*given) if sweep.intervals(options.overrides) else None
+    configs = search.lowest if search else sweep.expand(*given)
+    if options.cfg:
+        settings = [config.model_dump(mode="json") for config in configs]
+        print(yaml.safe_dump_all(settings, sort_keys=False, allow_unicode=True), end="")
+        return 0
+    for folder in () if options.dry_run else {config.folder for config in configs}:
+        for path in (folder, folder / "runs", folder / "figures", folder / "tables"):
+            files.require_writable(path)
+    from .launch import dry_run, launch  # slow to import, and a misspelt key should not wait
 
-    jobs = plan(configs)
-    keep_cache()
-    for note in dict.fromkeys(note for job in jobs for note in job.problem.source.notes):
-        print(f"data: {note}")
-    waiting = [job for job in jobs if not job.done]
-    print(f"runs: {len(jobs)}, of which {len(jobs) - len(waiting)} already finished", flush=True)
-    preflight(waiting)
+    return (dry_run if options.dry_run else launch)(configs, search)
 
-    failures = {}
-    for index, job in enumerate(jobs, 1):
-        title = f"[{index:{len(str(len(jobs)))}}/{len(jobs)}] {job.run.path.name}"
-        skipped, started = job.done, time.monotonic()
-        if reason := execute(job, title):
-            failures[job.run.path] = reason
-            print(f"{title}: FAILED, {reason}", flush=True)
-        elif skipped:
-            print(f"{title}: skipped, already finished", flush=True)
-        else:
-            print(f"{title}: done in {time.monotonic() - started:.0f} s", flush=True)
 
-    for folder in dict.fromkeys(job.config.folder for job in jobs):
-        report(folder, [job for job in jobs if job.config.folder == folder])
-    if failures:
-        print(f"\nerror: {len(failures)} failed, and no table holds them:", file=sys.stderr)
-        for path, reason in failures.items():
-            print(f"  {path}: {reason}", file=sys.stderr)
-    return 1 if failures else 0
+def _status(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="uat-jax status", description="Shows the state of a folder's last sweep."
+    )
+    parser.add_argument("output_dir", type=Path)
+    options = parser.parse_args(arguments)
+    from .status import show
+
+    return show(options.output_dir.expanduser())
+
+
+def _report(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="uat-jax report", description="Writes the table and figures of any run folders."
+    )
+    parser.add_argument("folders", nargs="+", type=Path, help="runs, or folders that hold runs")
+    parser.add_argument(
+        "--output-dir", "-o", type=Path, help="by default, the one output_dir given"
+    )
+    parser.add_argument("--select", action="append", default=[], metavar="KEY", help="select.keys")
+    parser.add_argument("--metric", default="rel_rmse", help="select.metric")
+    parser.add_argument("--table-only", action="store_true", help="write results.csv alone")
+    options = parser.parse_intermixed_args(arguments)
+    folders = [folder.expanduser() for folder in options.folders]
+    if not options.output_dir and (len(folders) > 1 or not (folders[0] / "runs").is_dir()):
+        raise InputError("These are not one sweep's output_dir. Name a place with --output-dir.")
+    select = parse(Select, {"keys": options.select, "metric": options.metric}, "select.")
+    from .rebuild import rebuild
+
+    output_dir = (options.output_dir or folders[0]).expanduser()
+    return rebuild(folders, output_dir, select, figures=not options.table_only)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -79,9 +97,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="uat-jax",
         description=__doc__,
-        epilog="\n".join(
-            ["example:\n  uat-jax +exp=causal model.depth=2,4 seed=0\n\ngroups:", *groups]
-        ),
+        epilog="\n".join([_EXAMPLES, *groups]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("overrides", nargs="*", help="KEY=VALUE, or KEY=A,B to sweep")
@@ -95,6 +111,7 @@ def _parser() -> argparse.ArgumentParser:
         help="a folder of your own config files, such as DIR/exp/NAME.yaml",
     )
     parser.add_argument("--cfg", "-c", choices=["job"], help="print every run's settings, and stop")
+    parser.add_argument("--dry-run", action="store_true", help="list the runs and their states")
     parser.add_argument("--multirun", "-m", action="store_true", help="not needed: all is a sweep")
     return parser
 

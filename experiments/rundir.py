@@ -1,7 +1,8 @@
-"""One run's folder. docs/results.md describes the format."""
+"""One run's folder. docs/run-folders.md describes the format."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import hashlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from .errors import InputError
 
 # Raise it, with a migration, when a release changes what a run folder holds.
 FORMAT = 1
+
+_YAML = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # The same, and ten times as fast.
 
 
 class RunDir:
@@ -45,6 +48,24 @@ class RunDir:
     @property
     def finished(self) -> bool:
         return self.manifest().get("status") == "finished"
+
+    def holds(self, evaluations: Iterable[str], validation: str | None) -> bool:
+        """Whether the run is finished, and has these results."""
+        validated = validation is None or self._validation(validation).exists()
+        return validated and self.finished and all(map(self.has_evaluation, evaluations))
+
+    @property
+    def in_use(self) -> bool:
+        """Whether a live process holds the run."""
+        try:
+            if (self.path / ".lock").exists():
+                with filelock.FileLock(self.path / ".lock", blocking=False):
+                    pass
+        except filelock.Timeout:
+            return True
+        except OSError:  # Someone else's folder, which this user can only read.
+            return False
+        return False
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -84,11 +105,12 @@ class RunDir:
         self.checkpoints.drop_progress()
 
     def fail(self, reason: str) -> None:
-        if not self.finished:
-            self._set(status="failed", error=reason)
+        with suppress(OSError):  # The disk may be full, and the reason matters more.
+            if not self.finished:
+                self._set(status="failed", error=reason)
 
     def config(self) -> dict[str, Any]:
-        return yaml.safe_load((self.path / "config.yaml").read_bytes())
+        return yaml.load((self.path / "config.yaml").read_bytes(), _YAML)
 
     def curve(self) -> pd.DataFrame:
         return pd.read_csv(self.path / "curve.csv")
@@ -105,18 +127,40 @@ class RunDir:
 
     def evaluation(self, name: str) -> dict[str, Any]:
         """Its `settings` and `rows`, and a study's `tables`."""
-        path = self.path / "evaluations" / f"{name}.json"
-        try:
-            return files.read_json(path)
-        except ValueError as error:
-            raise InputError(f"{path} is damaged. Delete it to evaluate again.") from error
+        return _read_result(self.path / "evaluations" / f"{name}.json")
 
     def evaluations(self) -> dict[str, dict[str, Any]]:
         names = sorted(path.stem for path in (self.path / "evaluations").glob("*.json"))
         return {name: self.evaluation(name) for name in names}
 
+    def save_validation(self, name: str, validation: dict[str, Any]) -> None:
+        files.write_json(self._validation(name), validation)
+
+    def validation(self, name: str) -> dict[str, Any]:
+        return _read_result(self._validation(name))
+
+    def add_case(self, case: str) -> None:
+        """Notes a case that the run serves. config.yaml names only the first."""
+        path = self.path / "cases" / f"{hashlib.sha256(case.encode()).hexdigest()[:12]}.json"
+        if not path.exists():
+            files.write_json(path, case)
+
+    def cases(self) -> list[str]:
+        return sorted(map(files.read_json, (self.path / "cases").glob("*.json")))
+
+    def _validation(self, name: str) -> Path:
+        return self.path / "validations" / f"{name}.json"
+
     def _set(self, **fields: Any) -> None:
         files.write_json(self.path / "manifest.json", {"format": FORMAT} | self.manifest() | fields)
+
+
+def _read_result(path: Path) -> dict[str, Any]:
+    try:
+        found = files.read_json(path)
+        return found | {"settings": dict(found["settings"]), "rows": list(found["rows"])}
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged. Delete it to evaluate again.") from error
 
 
 def curve_table(curve: np.ndarray, first: int = 0) -> pd.DataFrame:

@@ -14,19 +14,20 @@ import hydra
 import yaml
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.core.override_parser.types import IntervalSweep, Override, Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from .config import Config, canonical, validate
+from .config import Config, Select, canonical, flatten, validate
 from .errors import InputError, choices
 
 _PACKAGE = Path(__file__).parent
 CONF = _PACKAGE / "_conf" if (_PACKAGE / "_conf").is_dir() else _PACKAGE.with_name("conf")
 
 # Values of these keys are text as typed, whatever commas or brackets they hold.
-_TEXT = ("output_dir", "target.label", "data.delimiter", "data.decimal", "data.date_format")
+_TEXT = {"output_dir", "target.label", "data.delimiter", "data.decimal", "data.date_format"}
+_TEXT |= {f"cluster.{key}" for key in ("partition", "constraint", "exclude", "gres", "comment")}
 _COMPOSED = ("hydra.searchpath", "hydra.sweeper.params", "hydra.mode")
 
 
@@ -62,7 +63,23 @@ def expand(arguments: Sequence[str], folders: Sequence[Path] = ()) -> list[Confi
         raise InputError(f"Cannot read the settings. {' '.join(lines[:4])}") from error
     if not configs:
         raise InputError("These cases need times, so there is nothing to run. Set masked=true.")
+    if len({canonical(config.cluster) for config in configs}) > 1:
+        raise InputError("One command runs on one cluster. Give each cluster key a single value.")
+    for key in {key for config in configs for key in config.select.keys}:
+        known = {name for config in configs for name in flatten(config.model_dump())}
+        if not any(map(Select(keys=(key,)).covers, known)):
+            near = [name for name in known if name.startswith(key.partition(".")[0])]
+            raise InputError(f"select.keys: there is no setting {key}. {choices(key, near)}")
     return list({canonical(config): config for config in configs}.values())
+
+
+def intervals(arguments: Sequence[str]) -> dict[str, Any]:
+    """The keys that are given as `interval(low,high)`, which a search fills in."""
+    try:
+        values = {o.key_or_group: o.value() for o in map(_parse, arguments)}
+    except HydraException:
+        return {}  # `expand` says what is wrong.
+    return {key: value for key, value in values.items() if isinstance(value, IntervalSweep)}
 
 
 def _runs(typed: list[Override], folders: tuple[Path, ...]) -> Iterator[Config]:
@@ -176,10 +193,12 @@ _read_packaged_files = cache(_read_files)
 
 
 def _product(overrides: list[Override]) -> list[list[Override]]:
-    for override in overrides:
+    fixed = {o.key_or_group: o for o in overrides}  # The last mention of a key counts.
+    for override in fixed.values():
+        if override.is_interval_sweep():
+            raise InputError(f"Give {override.input_line} on the command line to search it.")
         if override.is_sweep_override() and not list(override.sweep_iterator()):
             raise InputError(f"{override.input_line} holds no value to run.")
-    fixed = {o.key_or_group: o for o in overrides}  # The last mention of a key counts.
     swept = [o for o in fixed.values() if o.is_sweep_override()]
     single = [o for o in fixed.values() if not o.is_sweep_override()]
     parser = OverridesParser.create()

@@ -1,5 +1,7 @@
 """Weights & Biases, as a view of the run folders. No failure of it stops a run."""
 
+import shutil
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,13 +9,14 @@ from typing import Any
 
 import pandas as pd
 
-from . import files
+from . import files, processes
 from .config import Config
 from .errors import describe, warn
 from .plan import Job, digest
 
 # The most points of a curve that are sent. curve.csv has them all.
 _POINTS = 500
+_FINISH_SECONDS = 60
 
 
 class Tracker:
@@ -22,6 +25,9 @@ class Tracker:
     def __init__(self, run: Any, job: Job) -> None:
         self.run, self.job = run, job
         self._next_step = 0
+        with self._guarded():
+            if run is not None and run.resumed:  # The server has the steps before this one.
+                self._next_step = run.step
 
     def curve(self, since: Callable[[int], pd.DataFrame]) -> None:
         """Logs the steps that have not been logged. `since(step)` gives the curve from there."""
@@ -53,28 +59,38 @@ class Tracker:
             self.run = None
 
 
+def unsent(job: Job) -> bool:
+    """Whether wandb lacks the job. A run that was finished without it is sent from its files."""
+    wanted = job.config.logger.name != "none" and job.study.trains
+    return wanted and not (job.done and _receipt(job).exists())
+
+
 @contextmanager
 def track(job: Job) -> Iterator[Tracker]:
-    """A job's tracker. A run that was finished without wandb is sent from its files, once."""
-    if job.config.logger.name == "none" or (job.done and _receipt(job).exists()):
+    """A job's tracker, for the process that holds the run's lock."""
+    if not (processes.leading() and unsent(job)):
         yield Tracker(None, job)
         return
-    settings = job.config.model_dump(mode="json")
-    with _wandb_run(job.config, job.run.path.name, "train", settings) as run:
+    settings = job.given.model_dump(mode="json")
+    with _wandb_run(job.config, job.run.path.name, "train", settings, _receipt(job)) as run:
         yield Tracker(run, job)
 
 
 def log_report(config: Config, summary: pd.DataFrame, figures: Sequence[Path]) -> None:
-    """Sends a sweep's table and figures, as a run of their own in its group."""
-    if config.logger.name == "none":
+    """Sends a sweep's table and figures, once, as a run of their own in its group."""
+    content = digest(summary.to_csv(), [path.name for path in figures], config.name, config.logger)
+    receipt = config.folder / "wandb" / "sent" / f"report-{content}"
+    if config.logger.name == "none" or receipt.exists():
         return
-    with _wandb_run(config, f"{config.name}-report", "report", {"name": config.name}) as run:
+    name = f"{config.name}-report"
+    with _wandb_run(config, name, "report", {"name": config.name}, receipt) as run:
         if run is not None:
             import wandb
 
             try:
                 images = {f"figures/{path.stem}": wandb.Image(str(path)) for path in figures}
                 run.log(images | {"summary": wandb.Table(dataframe=summary)})
+                files.write(receipt, "")
             except Exception as error:
                 warn(f"wandb did not take the figures. {describe(error)}")
 
@@ -84,24 +100,42 @@ def _receipt(job: Job) -> Path:
     return job.config.folder / "wandb" / "sent" / name
 
 
+def _lasting_id(receipt: Path) -> str:
+    """The same id on every attempt. It is random, since wandb never reuses a deleted one."""
+    folder = receipt.parents[1]
+    if not (path := folder / "ids" / receipt.name).exists():
+        files.write(path, uuid.uuid4().hex[:16])
+    found = path.read_text()
+    # An offline run cannot be resumed, so the new attempt replaces it and logs from step 0.
+    for earlier in folder.glob(f"offline-run-*-{found}"):
+        shutil.rmtree(earlier)
+    return found
+
+
 @contextmanager
-def _wandb_run(config: Config, name: str, job_type: str, settings: dict[str, Any]) -> Iterator[Any]:
+def _wandb_run(
+    config: Config, name: str, job_type: str, settings: dict[str, Any], receipt: Path
+) -> Iterator[Any]:
     try:
         import wandb
 
-        folder = config.folder
-        folder.mkdir(parents=True, exist_ok=True)
+        # Without a limit, a lost connection would hold up the next run for ever.
+        limit: dict[str, Any] = {"finish_timeout": _FINISH_SECONDS}
+        limit = limit if limit.keys() <= wandb.Settings.model_fields.keys() else {}
         run = wandb.init(
             project=config.logger.project,
             entity=config.logger.entity,
             mode=config.logger.mode,
-            dir=folder,
+            id=_lasting_id(receipt),
+            resume="allow",
+            dir=config.folder,
             group=config.name,
             name=name,
             job_type=job_type,
             config=settings,
+            allow_val_change=True,  # A later attempt may have another cluster or output_dir.
             reinit="create_new",
-            settings=wandb.Settings(silent=True, console="off"),
+            settings=wandb.Settings(silent=True, console="off", **limit),
         )
     except Exception as error:
         warn(f"wandb did not start; try `wandb login` or logger.mode=offline. {describe(error)}")

@@ -2,16 +2,22 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Float
 
-from . import constructed
+from . import constructed, interrupts, processes
 from .checkpoints import Checkpoints
 from .config import Config
-from .errors import RunError
+from .errors import RunError, describe, warn
+from .learner import State
+from .problem import Example
+from .replicas import Replicas
 
 if TYPE_CHECKING:
     from .plan import Job
@@ -35,44 +41,67 @@ def train(
 ) -> tuple[Any, Curve]:
     """The trained parameters and the curve, going on from the last checkpoint if there is one.
 
-    `report` gets the curve so far after every scan.
+    `report` gets the curve so far after every scan. A signal ends training with a checkpoint.
     """
     config, problem, learner, adversary = job.config, job.problem, job.learner, job.adversary
-    steps, scan = config.train.steps, steps_per_scan(config)
-    model = learner.untrained(config.seed)
-    if config.train.init == "construction":
-        constructed.write_into(model, job)
-    state, curve = learner.start(nnx.state(model)), np.zeros((0, 2))
-    memory = adversary.empty_memory() if adversary else None
-    if resumed := checkpoints.resume((state, memory)):
-        (state, memory), curve = resumed
-        print(f"resuming from step {len(curve)}", flush=True)
+    steps, scan, replicas = config.train.steps, steps_per_scan(config), Replicas(config)
+    state, memory, curve = _begin(job, checkpoints)
+    state, saved_at = replicas.replicate(state), time.monotonic()
 
-    saved_at = time.monotonic()
-    while len(curve) < steps:
-        step, count = len(curve), min(scan, steps - len(curve))
-        batches = problem.batches(config, step, scan)
-        if adversary:
-            memory, batches = adversary.attack(
-                learner.params(state), memory, batches, config.seed, step
-            )
-        state, errors = learner.advance(state, batches, count)
-        curve = np.concatenate([curve, np.asarray(errors)[:count]])
-        _require_finite(curve[-count:], step)
-        report(curve)
-        if len(curve) < steps and time.monotonic() - saved_at >= config.train.checkpoint_seconds:
-            checkpoints.save_progress((state, memory), curve)
+    def advance(batches: Example, count: int) -> tuple[State, Curve]:
+        after, errors = replicas.replicate(learner.advance(state, replicas.split(batches), count))
+        return after, np.asarray(errors)[:count]
+
+    def save_if_due(stopping: bool) -> None:
+        nonlocal saved_at
+        if stopping or time.monotonic() - saved_at >= config.train.checkpoint_seconds:
+            try:
+                checkpoints.save_progress((state, memory), curve)
+            except Exception as error:  # There may be space again by the next one.
+                warn(f"step {len(curve)} could not be saved; check the disk. {describe(error)}")
             saved_at = time.monotonic()
 
-    # The curve never sees the last update, so one more batch judges it.
-    last = np.asarray(learner.advance(state, problem.batches(config, steps, scan), 1)[1])[:1]
+    with interrupts.held():
+        while len(curve) < steps:
+            step, count = len(curve), min(scan, steps - len(curve))
+            batches = problem.batches(config, step, scan)
+            if adversary:
+                params = learner.params(replicas.local(state))
+                memory, batches = adversary.attack(params, memory, batches, config.seed, step)
+            state, errors = advance(batches, count)
+            curve = np.concatenate([curve, errors])
+            _require_finite(errors, step)
+            report(curve)
+            if len(curve) < steps:
+                number = processes.stop_signal()
+                processes.lead(partial(save_if_due, bool(number)))
+                if number:
+                    raise interrupts.Interrupted(number)
+
+        # The curve never sees the last update, so one more batch judges it.
+        last = advance(problem.batches(config, steps, scan), 1)[1]
+        params = learner.params(replicas.local(state))
     _require_finite(last, steps)
     if last[0, 0] > _DIVERGED * max(curve[0, 0], last[0, 1]):
         raise RunError(
             f"diverged: the error grew from {curve[0, 0]:.3g} to {last[0, 0]:.3g}. "
             "Lower optimizer.learning_rate."
         )
-    return learner.params(state), curve
+    return params, curve
+
+
+def _begin(job: "Job", checkpoints: Checkpoints) -> tuple[State, Any, Curve]:
+    """The state, the adversary's memory and the curve: a checkpoint's, or else those of step 0."""
+    learner, model = job.learner, job.learner.untrained(job.config.seed)
+    like = learner.start(nnx.state(model)), job.adversary.empty_memory() if job.adversary else None
+    if resumed := processes.lead(lambda: checkpoints.resume(like)):
+        leaves, curve = resumed
+        print(f"resuming from step {len(curve)}", flush=True)
+        state, memory = jax.tree.unflatten(jax.tree.structure(like), map(jnp.asarray, leaves))
+        return state, memory, curve
+    if job.config.train.init == "construction":
+        constructed.write_into(model, job)
+    return learner.start(nnx.state(model)), like[1], np.zeros((0, 2))
 
 
 def _require_finite(curve: Curve, first: int) -> None:

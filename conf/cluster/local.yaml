@@ -1,1 +1,7 @@
+# This machine, with all its devices. docs/clusters.md explains each key.
 name: local
+n_jobs: 1
+# For several processes that train each run together.
+coordinator: null
+processes: null
+process_id: null

@@ -1,0 +1,22 @@
+# A job array on Slurm. docs/clusters.md explains each key.
+name: slurm
+partition: null
+account: null
+qos: null
+constraint: null
+exclude: null
+comment: null
+timeout_min: 240
+nodes: 1
+tasks_per_node: 1
+cpus_per_task: 2
+gpus_per_node: 0
+gres: null
+mem_gb: 8
+array_parallelism: 256
+runs_per_job: 1
+signal_delay_s: 120
+max_num_timeout: 20
+setup: []
+additional_parameters: {}
+wait: true

@@ -1,0 +1,41 @@
+"""A folder with all that other processes need to carry out some of a sweep's jobs."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from .. import files
+from ..plan import Job
+from ..search import Search
+from . import snapshot
+
+
+def by_run(jobs: Sequence[Job]) -> list[list[Job]]:
+    """The jobs of one run stay together: in two processes, one would only wait."""
+    runs: dict[Path, list[Job]] = {}
+    for job in jobs:
+        runs.setdefault(job.run.path, []).append(job)
+    return list(runs.values())
+
+
+def write(
+    jobs: Sequence[Job], tasks: Sequence[Sequence[Job]], search: Search | None = None
+) -> Path:
+    """A new folder in `<output_dir>/jobs`. `jobs` are the whole sweep, for its report."""
+    parent = jobs[0].config.folder.resolve() / "jobs"
+    parent.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix="", dir=parent))
+    folder.chmod(parent.stat().st_mode)  # A temporary folder is private to its owner.
+    snapshot.take(folder, jobs, search.folders if search else ())
+    for name, own in [*enumerate(tasks), ("report", jobs)]:
+        files.write_json(folder / "tasks" / f"{name}.json", _task(own))
+    if search:
+        folders = [str(top.resolve()) for top in search.folders]
+        files.write_json(folder / "search.json", {"arguments": search.arguments, "dirs": folders})
+    return folder
+
+
+def _task(jobs: Sequence[Job]) -> dict[str, Any]:
+    configs = [config.model_dump(mode="json") for job in jobs for config in job.asked]
+    return {"jobs": [job.name for job in jobs], "configs": configs}

@@ -1,0 +1,158 @@
+"""`cluster=slurm`: a sweep as a job array, and one more job for its table and figures."""
+
+import shlex
+import shutil
+import sys
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import filelock
+import submitit
+from submitit.core.utils import FailedJobError
+
+from .. import files, status
+from ..errors import InputError, warn
+from ..plan import Job, digest
+from ..report import conclude
+from ..search import Search
+from . import batch, queue, task
+from .settings import Cluster
+
+_PLACEMENT = ("partition", "account", "qos", "constraint", "exclude", "comment", "cpus_per_task")
+
+
+def check(folder: Path) -> None:
+    if not (shutil.which("sbatch") and shutil.which("srun")):
+        raise InputError("cluster=slurm needs sbatch and srun. Run it on a login node.")
+    if set(str(folder.resolve())) & set("%\\\n\r"):
+        raise InputError(
+            f"Slurm cannot log to {str(folder.resolve())!r}. Set an output_dir without %, "
+            "a backslash or a line break."
+        )
+
+
+def run(jobs: Sequence[Job], search: Search | None) -> int:
+    """Submits what is neither finished nor queued, and waits if `cluster.wait` says so."""
+    cluster, output_dir = jobs[0].config.cluster, jobs[0].config.folder
+    output_dir.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(output_dir / ".submit.lock"):
+        folder, tasks = _submit(jobs, search)
+    print(f"state: uat-jax status {shlex.quote(str(output_dir))}", flush=True)
+    if not cluster.wait:
+        return 0
+    print("waiting. The jobs go on, and write the table, if this command is stopped.", flush=True)
+    _wait(tasks)
+    if not (folder / "report.json").exists():
+        if search:
+            print(f"error: the search ended early. See {tasks[0].log}", file=sys.stderr)
+            return 1
+        return conclude(jobs)
+    report = files.read_json(folder / "report.json")
+    print(report["out"], end="", flush=True)
+    print(report["err"], end="", file=sys.stderr)
+    return report["status"]
+
+
+def _submit(jobs: Sequence[Job], search: Search | None) -> tuple[Path, list[queue.Task]]:
+    """The folder in which the report will appear, and the tasks that lead to it."""
+    cluster, earlier = jobs[0].config.cluster, queue.submitted(jobs[0].config.folder)
+    if (states := queue.states(earlier)) is None:
+        raise InputError("squeue does not answer, so runs might be queued twice. Try again later.")
+    if search:  # Each trial depends on those before, so one job runs them all.
+        wanted = {f"search-{digest(search.arguments, [job.name for job in jobs])}"}
+    else:
+        wanted = {job.name for job in jobs if not job.done}
+    live = [one for one in earlier if one.id in states and wanted.intersection(one.jobs)]
+    if live:
+        print(f"already in Slurm's queue: {', '.join(one.id for one in live)}")
+        if search:
+            return live[0].log.parents[1], live
+    wanted -= {name for one in live for name in one.jobs}
+
+    runs, size = batch.by_run([job for job in jobs if job.name in wanted]), cluster.runs_per_job
+    shares = [[j for own in runs[i : i + size] for j in own] for i in range(0, len(runs), size)]
+    names = [[*wanted]] if search else [[job.name for job in share] for share in shares]
+    folder = batch.write(jobs, [jobs] if search else shares, search)
+    for job in jobs:
+        if job.name in wanted:
+            status.clear_failure(job)
+    try:
+        ids = _array(folder, cluster, [str(i) for i in range(len(names))], _resources(cluster))
+    except InputError:
+        shutil.rmtree(folder)
+        raise
+    carried = dict(zip(ids, names, strict=True))
+    tasks = queue.note(folder, carried)
+    if ids:
+        print(f"submitted Slurm job {ids[0].partition('_')[0]}, of {len(ids)} tasks")
+        print(f"logs: {folder / 'logs'}")
+    if not search:
+        arrays = sorted({one.id.partition("_")[0] for one in (*live, *tasks)})
+        try:
+            (report,) = _array(folder, cluster, ["report"], {"dependency": _after(arrays)})
+            tasks = queue.note(folder, carried | {report: []})
+        except InputError as error:
+            warn(f"no job will write the table: wait here, or repeat the command later. {error}")
+    return folder, [*live, *tasks]
+
+
+def _after(ids: Sequence[str]) -> str | None:
+    return ":".join(["afterany", *ids]) if ids else None
+
+
+def _resources(cluster: Cluster) -> dict[str, Any]:
+    return {
+        "nodes": cluster.nodes,
+        "ntasks_per_node": cluster.tasks_per_node,
+        "gpus_per_node": cluster.gpus_per_node or None,
+        "gres": cluster.gres,
+        "array_parallelism": cluster.array_parallelism,
+    }
+
+
+def _array(folder: Path, cluster: Cluster, names: list[str], own: dict[str, Any]) -> list[str]:
+    """Submits the batch's tasks of these names, and returns their ids."""
+    if not names:
+        return []
+    # From the copy's folder, Python imports the copy.
+    python = shlex.join(["env", "-u", "PYTHONSAFEPATH", sys.executable])
+    extra = {key: value for key, value in cluster.additional_parameters.items() if value}
+    executor = submitit.SlurmExecutor(folder / "logs", python=python)
+    executor.update_parameters(
+        **{key: getattr(cluster, key) for key in _PLACEMENT} | own,
+        job_name=queue.job_name(folder),
+        time=cluster.timeout_min,
+        mem=cluster.mem_gb and f"{round(1024 * cluster.mem_gb)}M",
+        signal_delay_s=cluster.signal_delay_s,
+        stderr_to_stdout=True,
+        setup=[*cluster.setup, f"cd {shlex.quote(str(folder / 'source'))} || exit"],
+        # srun no longer inherits the number of CPUs from sbatch.
+        srun_args=["--kill-on-bad-exit", f"--cpus-per-task={cluster.cpus_per_task}"],
+        additional_parameters={"requeue": True} | extra,
+        wckey=None,
+    )
+    function = partial(task.run, str(folder), settings=cluster.model_dump())
+    try:
+        return [job.job_id for job in executor.map_array(function, names)]
+    except FailedJobError as error:
+        raise InputError(
+            f"Slurm refused the job. {' '.join(str(error).split())} Check the keys under cluster; "
+            "for too long an array, raise cluster.runs_per_job."
+        ) from error
+
+
+def _wait(tasks: Sequence[queue.Task]) -> None:
+    started, shown = time.monotonic(), ""
+    while True:
+        states = queue.states(tasks)
+        left = [states[one.id].lower() for one in tasks if states and one.id in states]
+        if states is not None and not left:
+            return
+        counts = [f"{left.count(state)} {state}" for state in sorted(set(left))]
+        if (line := ", ".join(counts) or "squeue does not answer") != shown:
+            print(f"Slurm: {line}", flush=True)
+        shown = line
+        time.sleep(min(60, 1 + (time.monotonic() - started) / 60))  # A controller is shared.

@@ -1,0 +1,144 @@
+"""Copies of the source and of the user's files, so that later edits cannot reach a queued job."""
+
+import os
+import shutil
+import site
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import chdir, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import jax
+
+import uat_jax
+
+from .. import files, provenance, sweep
+from ..components import GROUPS, user_code
+from ..config import Config
+from ..plan import Job
+
+_LABELS = ("name", "label", "_target_")
+
+
+def take(folder: Path, jobs: Sequence[Job], config_dirs: Sequence[Path]) -> None:
+    """Writes `source`, from which Python imports the package, and `files`, the user's."""
+    source, litter = folder / "source", shutil.ignore_patterns("__pycache__", "_conf")
+    shutil.copytree(Path(uat_jax.__file__).parent, source / "uat_jax", ignore=litter)
+    shutil.copytree(Path(__file__).parents[1], source / "experiments", ignore=litter)
+    shutil.copytree(sweep.CONF, source / "experiments" / "_conf")
+    files.write_json(source / provenance.COMMIT_FILE, provenance.commit())
+
+    named = {path for job in jobs for config in job.asked for _, path in _named(config)}
+    installed = (sys.prefix, sys.base_prefix, site.getusersitepackages())
+    paths = [Path(entry).resolve() for entry in sys.path]
+    paths = [p for p in paths if p.is_dir() and not any(map(p.is_relative_to, installed))]
+    roots = {Path.cwd(), *(path.parent for path in named if path.suffix == ".py"), *paths}
+    studies = {job.config.study["name"]: job.config.study for job in jobs}.values()
+    code = {own for job in jobs for own in job.code.values()}
+    code |= {own for study in studies if (own := user_code("study", study))}
+    texts = {
+        root / name: text
+        for own in code
+        for name, text in own.files.items()
+        for root in roots
+        if (root / name).is_file() and (root / name).read_bytes() == text
+    }
+    for path, text in texts.items():
+        files.write(_under(folder / "files", path), text)
+    overlays = {path for top in config_dirs for path in top.resolve().glob("*/**/*.yaml")}
+    for path in (named | overlays) - texts.keys():
+        (copy := _under(folder / "files", path)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copy)
+
+    moved = {
+        text: str(path)
+        for job in jobs
+        for config in job.asked
+        for text, path in _named(config)
+        if path != Path.cwd() / text  # Others are found from the working directory.
+    }
+    frozen = [*texts, *named, *overlays]
+    record = {
+        "cwd": str(Path.cwd()),
+        "moved": moved,
+        "frozen": sorted(set(map(str, frozen))),
+        "paths": [str(p) for p in paths if any(file.is_relative_to(p) for file in texts)],
+    }
+    files.write_json(folder / "snapshot.json", record)
+
+
+class Mirror:
+    """The user's folders as they were: the copied files, beside links to all the others.
+
+    So the user's code still finds a file that it opens for itself. The links live in a temporary
+    folder, since copying an output folder that held them would never end.
+    """
+
+    def __init__(self, folder: Path, root: Path) -> None:
+        record = files.read_json(folder / "snapshot.json")
+        self._root, self._cwd, self._moved = root, Path(record["cwd"]), record["moved"]
+        self.paths = [str(self.of(Path(path))) for path in record["paths"]]
+        frozen = [*map(Path, record["frozen"])]
+        folders = {self._cwd, *(parent for path in (self._cwd, *frozen) for parent in path.parents)}
+        for own in folders:
+            self.of(own).mkdir(parents=True, exist_ok=True)
+        for path in frozen:
+            if path.suffix == ".py":  # A link would be resolved, and lose its neighbours.
+                shutil.copyfile(_under(folder / "files", path), self.of(path))
+            else:
+                self.of(path).symlink_to(_under(folder / "files", path))
+        for own in folders:
+            for entry in own.iterdir() if os.access(own, os.R_OK) else ():
+                if entry.name != "__pycache__" and not os.path.lexists(self.of(entry)):
+                    self.of(entry).symlink_to(entry)
+
+    def of(self, path: Path) -> Path:
+        return _under(self._root, self._cwd / path)
+
+    def relocate(self, config: Config) -> Config:
+        """The config that reads the copies, and writes where the user asked."""
+
+        def moved(value: Any) -> Any:
+            if isinstance(value, str) and (text := _file_part(value)) in self._moved:
+                return f"{self.of(Path(self._moved[text]))}{value.removeprefix(text)}"
+            return value
+
+        groups = {group: getattr(config, group) for group in GROUPS}
+        update: dict[str, Any] = {
+            group: {k: v if k in _LABELS else jax.tree.map(moved, v) for k, v in own.items()}
+            for group, own in groups.items()
+        }
+        return config.model_copy(update=update | {"output_dir": str(self._cwd / config.folder)})
+
+
+@contextmanager
+def entered(folder: Path) -> Iterator[Mirror]:
+    """Works in the mirror of the folder from which the jobs were submitted."""
+    with TemporaryDirectory(prefix="uat-jax-") as root:
+        mirror = Mirror(folder, Path(root).resolve())
+        before, sys.path[:0] = list(sys.path), mirror.paths
+        try:
+            with chdir(mirror.of(Path())):
+                yield mirror
+        finally:
+            sys.path[:] = before
+
+
+def _named(config: Config) -> Iterator[tuple[str, Path]]:
+    """Every file that a setting names, as FILE or FILE.py:NAME: its text, and where it is."""
+    for group in GROUPS:
+        values = [value for key, value in getattr(config, group).items() if key not in _LABELS]
+        for text in (_file_part(v) for v in jax.tree.leaves(values) if isinstance(v, str)):
+            if os.path.isfile(path := os.path.expanduser(text)):  # noqa: PTH111, PTH113  Any text.
+                yield text, Path(path).resolve()
+
+
+def _file_part(value: str) -> str:
+    file = value.rpartition(":")[0]
+    return file if file.endswith(".py") else value
+
+
+def _under(root: Path, path: Path) -> Path:
+    return root / path.relative_to(path.anchor)

@@ -1,0 +1,86 @@
+"""What runs inside a Slurm job: the worker, and the requeue when it is told to stop.
+
+It imports little, so that the signals are handled from the job's first second.
+"""
+
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+import submitit
+
+from .. import files, interrupts
+from . import queue
+from .settings import Cluster
+
+
+def run(folder: str, task: str, settings: dict[str, object]) -> None:
+    cluster, job = Cluster.model_validate(settings), submitit.JobEnvironment()
+    requeue = _Requeue(Path(folder), job.job_id, cluster)
+    device = None
+    if job.num_tasks > 1:
+        address = cluster.coordinator or f"{job.hostnames[0]}:{61440 + int(job.raw_job_id) % 4096}"
+        own = {"coordinator": address, "processes": job.num_tasks, "process_id": job.global_rank}
+        device = job.local_rank if cluster.tasks_per_node > 1 else None
+    else:
+        own = {"coordinator": None}
+    if task == "report":
+        os.environ["JAX_PLATFORMS"] = "cpu"
+    with interrupts.handled():
+        try:
+            with interrupts.held():  # An import that is cut short fails in odd ways.
+                if job.global_rank == 0:
+                    requeue.watch()
+                from .worker import exit_status, work
+            if job.num_tasks == 1 and interrupts.received():
+                raise interrupts.Interrupted(interrupts.received())
+            joined = cluster.model_copy(update=own)
+            status = exit_status(lambda: work(Path(folder), task, joined, device))
+        except interrupts.Interrupted as stop:
+            status = requeue.after(stop.number) if job.global_rank == 0 else 0
+    sys.exit(status)
+
+
+class _Requeue:
+    """submitit would requeue inside its signal handler, before training has been saved."""
+
+    def __init__(self, folder: Path, job: str, cluster: Cluster) -> None:
+        self._job, self._cluster = job, cluster
+        self._timeouts = folder / "logs" / f"{job}_timeouts.json"
+        self._once = threading.Lock()
+
+    def after(self, number: int) -> int:
+        """Requeues the job if that is called for, and returns its exit status."""
+        if not self._once.acquire(blocking=False):
+            return 1
+        print(f"stopped by {signal.Signals(number).name}", flush=True)
+        if number == signal.SIGUSR2:
+            count = files.read_json(self._timeouts) if self._timeouts.exists() else 0
+            if count >= self._cluster.max_num_timeout:
+                print("error: out of time. Raise cluster.timeout_min or cluster.max_num_timeout.")
+                return 1
+            files.write_json(self._timeouts, count + 1)
+        elif queue.ask("squeue", "--noheader", f"--jobs={self._job}", "--format=%T") != "RUNNING\n":
+            return 1  # Slurm has cancelled the job, or is requeueing it already.
+        print("requeueing", flush=True)
+        if queue.ask("scontrol", "requeue", self._job) is None:
+            print("error: Slurm refused to requeue the job. Repeat the command to go on.")
+            return 1
+        return 0
+
+    def watch(self) -> None:
+        """Requeues before the time limit even if Python is stuck in one long computation."""
+        reader, writer = os.pipe()
+        os.set_blocking(writer, False)
+        signal.set_wakeup_fd(writer)
+
+        def wait() -> None:
+            while os.read(reader, 1)[0] != signal.SIGUSR2:
+                pass
+            time.sleep(0.8 * self._cluster.signal_delay_s)
+            self.after(signal.SIGUSR2)
+
+        threading.Thread(target=wait, daemon=True).start()

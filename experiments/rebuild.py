@@ -1,0 +1,127 @@
+"""`uat-jax report`: the table and figures of any run folders. It runs none of the user's code."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from . import files, results, sweep
+from .config import OFF, Config, Select, require_selectable
+from .errors import InputError, describe, warn
+from .plan import Job, Shared
+from .report import report, write_results
+from .rundir import RunDir
+from .schema import parse
+
+_UNSET = ("eval.held_out", "study.source")  # They describe an evaluation, and are no settings.
+
+
+class StoredJob(Job):
+    """A job as its folder describes it. It has no problem, so it can only be reported on."""
+
+    def __init__(
+        self,
+        config: Config,
+        shared: Shared,
+        run: RunDir,
+        manifest: Mapping[str, Any],
+        evaluations: dict[str, dict[str, Any]],
+    ) -> None:
+        vars(self).update(
+            config=config,
+            shared=shared,
+            cases=[*run.cases()] or [config.case],
+            asked=[],
+            run=run,
+            settings=OFF | dict(manifest["settings"]),
+            evaluations={name: found["settings"] for name, found in evaluations.items()},
+            findings=list(evaluations.values()),
+            d=manifest["d"],
+            typical_size=manifest["typical_size"],
+        )
+
+    @property
+    def target_label(self) -> str:
+        function = self.settings.get("target.function", "").rpartition(":")[2]
+        own = function if self.config.target["name"] == "custom" else ""
+        return str(self.config.target.get("label") or own or self.config.target["name"])
+
+
+def rebuild(folders: Sequence[Path], output_dir: Path, select: Select, figures: bool) -> int:
+    paths = list(dict.fromkeys(run for folder in folders for run in _runs_in(folder)))
+    require_selectable(select.keys)
+    files.require_writable(output_dir)
+    runs = results.read_runs(paths)
+    if not figures:
+        write_results(output_dir, runs)
+        print(f"results: {output_dir / 'results.csv'}")
+        return 0
+    defaults, shared, jobs = sweep.expand([])[0].model_dump(mode="json"), Shared(), []
+    own = {"select": select, "logger": defaults["logger"], "cluster": defaults["cluster"]}
+    for run, manifest, evaluations in runs:
+        if not evaluations:
+            reason = manifest.get("error") or "It has not been trained and evaluated to the end."
+            warn(f"{run.path} is left out. {reason}")
+            continue
+        try:
+            settings = _merged(defaults, run.config()) | own
+            jobs += list(_jobs(settings, shared, run, manifest, evaluations))
+        except (InputError, OSError, KeyError, AttributeError, yaml.YAMLError) as error:
+            warn(f"the figures leave {run.path} out. {describe(error)}")
+    if not any(job.done for job in jobs):
+        remedy = "Run the sweep with select.keys" if jobs else "Finish the sweep"
+        raise InputError(f"No run here has the results to report on. {remedy} first.")
+    report(output_dir, jobs, runs)
+    return 0
+
+
+def _runs_in(folder: Path) -> list[Path]:
+    """A run's folder, a folder of runs, or an output_dir."""
+    for pattern in ("manifest.json", "runs/*/manifest.json", "*/manifest.json"):
+        if found := sorted(path.parent for path in folder.glob(pattern)):
+            return found
+    raise InputError(f"{folder} holds no runs. Pass an output_dir, or folders from its runs/.")
+
+
+def _merged(defaults: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+    """An older release stored no value for the settings that came after it."""
+    sections = {name: defaults[name] | stored[name] for name in ("train", "budget")}
+    return defaults | stored | sections
+
+
+def _jobs(
+    settings: dict[str, Any],
+    shared: Shared,
+    run: RunDir,
+    manifest: Mapping[str, Any],
+    evaluations: dict[str, dict[str, Any]],
+) -> Iterator[Job]:
+    """One for each study's evaluation, and for each standard one that no study goes with."""
+    studies = {n: found for n, found in evaluations.items() if "study.name" in found["settings"]}
+    for name, standard in evaluations.items():
+        if name in studies:
+            continue
+        beside = [
+            {n: found}
+            for n, found in studies.items()
+            if standard["settings"]
+            == {k: v for k, v in found["settings"].items() if k.startswith("eval.")}
+        ]
+        for study in beside or [{}]:
+            asked = _nested([*({name: standard} | study).values()][-1]["settings"])
+            if not str(asked.get("study", {}).get("_target_")).startswith("experiments."):
+                asked["study"] = {"name": "none", "_target_": "experiments.studies.Study"}
+            config = parse(Config, settings | asked, "")
+            yield StoredJob(config, shared, run, manifest, {name: standard} | study)
+
+
+def _nested(flat: Mapping[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key in flat.keys() - set(_UNSET):
+        *sections, last = key.split(".")
+        section = nested
+        for name in sections:
+            section = section.setdefault(name, {})
+        section[last] = flat[key]
+    return nested

@@ -1,0 +1,87 @@
+"""Which of a sweep's jobs are reported: the best settings, and the seeds that are missing."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import results
+from .config import canonical
+from .figures import Exhibit
+from .plan import Job
+
+
+def score(job: Job) -> float:
+    """The error on the validation contexts, or NaN if there is none."""
+    if not job.done:
+        return math.nan
+    rows = job.run.validation(job.validation or "")["rows"]
+    (value,) = [row["value"] for row in rows if row["metric"] == job.config.select.metric]
+    return math.nan if value is None else float(value)
+
+
+def choose(jobs: Sequence[Job]) -> tuple[list[Job], list[Exhibit]]:
+    """The finished jobs without those that lost a selection, and a table of every candidate.
+
+    Candidates differ only in `select.keys`. The lowest median over the seeds wins, and one that
+    lacks a seed cannot win: its failures would otherwise flatter it.
+    """
+    lost: set[int] = set()
+    entries = []
+    selecting = [job for job in jobs if job.validation]
+    for rivals in _grouped(selecting, lambda job, key: not job.config.select.covers(key)):
+        seeds = {job.config.seed for job in rivals}
+        candidates = list(_grouped(rivals, lambda job, key: True))
+        errors = [
+            float(np.median([score(job) for job in group])) if len(group) >= len(seeds) else np.nan
+            for group in candidates
+        ]
+        best = None if np.isnan(errors).all() else np.nanargmin(errors)
+        for i, (group, error) in enumerate(zip(candidates, errors, strict=True)):
+            row = {"metric": group[0].config.select.metric, "validation": error}
+            entries.append((group[0], row | {"chosen": i == best}))
+            lost |= set() if i == best else set(map(id, group))
+    kept = [job for job in jobs if id(job) not in lost and job.done]
+    caption = (
+        "Selection: each candidate's median error over the seeds, on validation contexts of the "
+        "training size. The summary and figures show those chosen, on other contexts."
+    )
+    return kept, _exhibit("selection", caption, entries, selecting)
+
+
+def missing_seeds(jobs: Sequence[Job]) -> list[Exhibit]:
+    """A table of the settings that lack a seed which another model on their problem has."""
+    entries = []
+    trained = [job for job in jobs if job.study.trains]
+    for problem in _grouped(trained, lambda job, key: not key.startswith("model.")):
+        for group in _grouped(problem, lambda job, key: True):
+            cases = {case for job in group for case in job.cases}
+            wanted = {job.config.seed for job in problem if cases.intersection(job.cases)}
+            if absent := wanted - {job.config.seed for job in group if job.done}:
+                entries.append((group[0], {"missing seeds": " ".join(map(str, sorted(absent)))}))
+    caption = "Missing seeds: these have no finished run, so no median or figure includes them."
+    return _exhibit("missing_seeds", caption, entries, trained)
+
+
+def _settings(job: Job) -> dict[str, Any]:
+    return job.settings | [*job.evaluations.values()][-1]
+
+
+def _grouped(jobs: Iterable[Job], counts: Callable[[Job, str], bool]) -> Iterator[list[Job]]:
+    """The jobs that agree in every setting that `counts`, the seed aside."""
+    found: dict[str, list[Job]] = {}
+    for job in jobs:
+        settings = {k: v for k, v in _settings(job).items() if k != "seed" and counts(job, k)}
+        found.setdefault(canonical(settings), []).append(job)
+    return iter(found.values())
+
+
+def _exhibit(
+    name: str, caption: str, entries: Sequence[tuple[Job, dict[str, Any]]], among: Sequence[Job]
+) -> list[Exhibit]:
+    if not entries:
+        return []
+    rows = [("", _settings(job), [row]) for job, row in entries]
+    table = results.table(rows, list(entries[0][1]), results.varying(map(_settings, among)))
+    return [Exhibit(name, caption, table.drop(columns=["run", "seed"]))]
