@@ -1,10 +1,12 @@
 import json
+import signal
 
 import pytest
 import wandb
 from wandb.proto.wandb_internal_pb2 import Record
 
 from .commands import run
+from .test_resuming import stop_at
 
 
 def records(path):
@@ -66,3 +68,22 @@ def test_a_failure_of_wandb_costs_no_run(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(wandb, "init", refuse)
     assert len(run(tmp_path, "logger=wandb")) == 3
     assert "wandb did not start" in capsys.readouterr().err
+
+
+def test_a_resumed_run_keeps_its_id_and_has_each_step_once(tmp_path, monkeypatch):
+    def attempts():
+        found = [list(records(path)) for path in tmp_path.glob("wandb/offline-run-*/*.wandb")]
+        headers = [next(r.run for r in one if r.HasField("run")) for one in found]
+        return [
+            (h.run_id, one) for h, one in zip(headers, found, strict=True) if h.job_type == "train"
+        ]
+
+    arguments = "train.steps=250", "error_figures=false", "logger=wandb", "logger.mode=offline"
+    stop_at(100, signal.SIGTERM, monkeypatch)
+    run(tmp_path, *arguments, status=143)
+    ((first, _),) = attempts()
+    run(tmp_path, *arguments)
+    ((second, found),) = attempts()
+    assert first == second
+    history = [items(r.history.item) for r in found if r.HasField("history")]
+    assert [row["_step"] for row in history if "train/rmse" in row] == list(range(250))

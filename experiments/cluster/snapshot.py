@@ -57,7 +57,8 @@ def take(folder: Path, jobs: Sequence[Job], config_dirs: Sequence[Path]) -> None
         for job in jobs
         for config in job.asked
         for text, path in _named(config)
-        if path != Path.cwd() / text  # Others are found from the working directory.
+        # The others are found from the working directory.
+        if Path(text).is_absolute() or path != Path.cwd() / text
     }
     frozen = [*texts, *named, *overlays]
     record = {
