@@ -51,15 +51,14 @@ def choose(jobs: Sequence[Job]) -> tuple[list[Job], list[Exhibit]]:
 
 
 def missing_seeds(jobs: Sequence[Job]) -> list[Exhibit]:
-    """A table of the settings that lack a seed which another model on their problem has."""
-    entries = []
-    trained = [job for job in jobs if job.study.trains]
-    for problem in _grouped(trained, lambda job, key: not key.startswith("model.")):
-        for group in _grouped(problem, lambda job, key: True):
-            cases = {case for job in group for case in job.cases}
-            wanted = {job.config.seed for job in problem if cases.intersection(job.cases)}
-            if absent := wanted - {job.config.seed for job in group if job.done}:
-                entries.append((group[0], {"missing seeds": " ".join(map(str, sorted(absent)))}))
+    """A table of the settings that lack a seed which others of their case have."""
+    trained, entries = [job for job in jobs if job.study.trains], []
+    asked = {(case, job.config.seed) for job in trained for case in job.cases}
+    for group in _grouped(trained, lambda job, key: True):
+        cases = {case for job in group for case in job.cases}
+        wanted = {seed for case, seed in asked if case in cases}
+        if absent := wanted - {job.config.seed for job in group if job.done}:
+            entries.append((group[0], {"missing seeds": " ".join(map(str, sorted(absent)))}))
     caption = "Missing seeds: these have no finished run, so no median or figure includes them."
     return _exhibit("missing_seeds", caption, entries, trained)
 

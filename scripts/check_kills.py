@@ -11,16 +11,18 @@ import tempfile
 import time
 from pathlib import Path
 
+STEPS = 3000
 SWEEP = [
     "budget=smoke",
     "masked=true",
     "model.depth=1",
     "seed=0,1",
     "train.adversarial=false,true",
-    "train.steps=4000",
+    f"train.steps={STEPS}",
     "train.tokens=8",
-    "train.checkpoint_seconds=0.1",
+    "train.checkpoint_seconds=1e-9",
     "eval.sizes=[8]",
+    "error_figures=false",
 ]
 
 
@@ -40,6 +42,15 @@ def finish(process: subprocess.Popen[str]) -> None:
         sys.exit(f"the sweep ended with the status {process.returncode}")
 
 
+def progress(folder: Path) -> int:
+    """The steps that are saved, over all the runs."""
+    total = 0
+    for run in folder.glob("runs/*/checkpoints"):
+        names = [path.name for path in run.iterdir() if "." not in path.name]
+        total += max((STEPS if name == "model" else int(name[5:]) for name in names), default=0)
+    return total
+
+
 def tables(folder: Path) -> dict[Path, bytes]:
     paths = [folder / "results.csv", *folder.glob("runs/*/curve.csv")]
     return {path.relative_to(folder): path.read_bytes() for path in paths}
@@ -56,20 +67,20 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as root:
         calm, disturbed = Path(root, "calm"), Path(root, "disturbed")
         finish(start(overrides, calm))
-        # Starting again takes seconds too, so the clock runs from an attempt's first checkpoint.
-        written = sorted(path.stat().st_mtime for path in calm.glob("runs/*/manifest.json"))
-        longest = (written[-1] - written[0]) / options.kills
+        # Moments are drawn from the sweep's progress, since by the clock most would fall in
+        # start-up. The last tenth is spared, so that the sweep outlasts its kills.
+        moments = sorted(rng.uniform(0, 0.9 * progress(calm)) for _ in range(options.kills))
         kills = resumed = 0
-        while kills < options.kills:
-            before = set(disturbed.glob("runs/*/checkpoints/*"))
+        for moment in moments:
+            moment = max(moment, progress(disturbed))
             process = start(overrides, disturbed)
-            while process.poll() is None and set(disturbed.glob("runs/*/checkpoints/*")) <= before:
+            while process.poll() is None and progress(disturbed) <= moment:
                 time.sleep(0.01)
-            time.sleep(rng.uniform(0, longest))
+            time.sleep(rng.uniform(0, 0.2))
             process.kill()
             output = process.stdout.read()
             if process.wait() >= 0:
-                sys.exit(f"the sweep ended after {kills} kills. Raise train.steps.")
+                sys.exit(f"the sweep ended after {kills} kills. Raise STEPS.")
             kills, resumed = kills + 1, resumed + output.count("resuming from step")
             left = [path.name for path in sorted(disturbed.glob("runs/*/checkpoints/*"))]
             print(f"kill {kills} left: {' '.join(left)}", flush=True)
