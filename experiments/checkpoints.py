@@ -59,8 +59,7 @@ class Checkpoints:
         return max(map(_step, self._steps()), default=0)
 
     def drop_progress(self, keep: Sequence[Path] = ()) -> None:
-        """Also removes what a killed process left half written."""
-        for path in {*self.folder.glob("step-*"), *self.folder.glob("model.*")} - set(keep):
+        for path in set(self._steps()) - set(keep):
             shutil.rmtree(path, ignore_errors=True)
 
     def _steps(self) -> list[Path]:
@@ -68,14 +67,18 @@ class Checkpoints:
         return sorted(whole, key=_step, reverse=True)
 
     def _save(self, name: str, arrays: dict[str, Any]) -> None:
+        self._drop_drafts()
         try:
             with _checkpointer() as checkpointer:
                 # Host arrays record no devices, so they load on any.
                 checkpointer.save(self.folder / name, jax.tree.map(np.asarray, arrays), force=True)
-        except Exception:
-            for draft in self.folder.glob(f"{name}.*"):  # A full disk needs the space back.
-                shutil.rmtree(draft, ignore_errors=True)
-            raise
+        finally:
+            self._drop_drafts()
+
+    def _drop_drafts(self) -> None:
+        """What a killed process or a full disk left half written."""
+        for draft in self.folder.glob("*.orbax-checkpoint-tmp*"):
+            shutil.rmtree(draft, ignore_errors=True)
 
     def _restore(self, name: str) -> dict[str, np.ndarray]:
         with _checkpointer() as checkpointer:

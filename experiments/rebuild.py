@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
 from . import files, results, sweep
+from .components import GROUPS
 from .config import OFF, Config, Select, require_selectable
 from .errors import InputError, describe, warn
 from .plan import Job, Shared
@@ -28,13 +29,16 @@ class StoredJob(Job):
         manifest: Mapping[str, Any],
         evaluations: dict[str, dict[str, Any]],
     ) -> None:
+        settings = OFF | dict(manifest["settings"])
+        own = [group for group in GROUPS if f"{group}.source" in settings]
         vars(self).update(
+            code={group: _Named(settings[f"{group}.function"]) for group in own},
             config=config,
             shared=shared,
             cases=[*run.cases()] or [config.case],
             asked=[],
             run=run,
-            settings=OFF | dict(manifest["settings"]),
+            settings=settings,
             evaluations={name: found["settings"] for name, found in evaluations.items()},
             findings=list(evaluations.values()),
             d=manifest["d"],
@@ -42,10 +46,24 @@ class StoredJob(Job):
         )
 
     @property
+    def done(self) -> bool:
+        return self.validation is None or self.run.holds((), self.validation)
+
+    @property
     def target_label(self) -> str:
-        function = self.settings.get("target.function", "").rpartition(":")[2]
-        own = function if self.config.target["name"] == "custom" else ""
-        return str(self.config.target.get("label") or own or self.config.target["name"])
+        target = self.config.target
+        code = self.code.get("target") if "function" in target else None
+        return str(target.get("label") or (code.attribute if code else target["name"]))
+
+
+class _Named(NamedTuple):
+    """What figures need of the user's code."""
+
+    name: str
+
+    @property
+    def attribute(self) -> str:
+        return ", ".join(part.rpartition(":")[2] for part in self.name.split(", "))
 
 
 def rebuild(folders: Sequence[Path], output_dir: Path, select: Select, figures: bool) -> int:

@@ -16,13 +16,14 @@ from .commands import run
 
 ARGUMENTS = "train.steps=250", "error_figures=false"
 
-# Only one of the processes gets the signal, after its first 100 steps.
+# A signal after the first 100 steps of one seed.
 SIGNAL = """
 import signal
 from experiments import execute
 
 def signalled(job, checkpoints, report, train=execute.train):
-    return train(job, checkpoints, lambda curve: signal.raise_signal(signal.SIGTERM))
+    send = lambda curve: job.config.seed == {seed} and signal.raise_signal(signal.SIGTERM)
+    return train(job, checkpoints, send)
 
 execute.train = signalled
 """
@@ -34,24 +35,25 @@ def alone(tmp_path_factory):
     return folder
 
 
-def test_two_processes_then_four_devices_agree_with_one(alone, tmp_path):
+def test_four_devices_then_two_processes_agree_with_one(alone, tmp_path):
     shared, expected = tmp_path / "shared", pd.read_csv(alone / "results.csv")
+    four = start(shared, *ARGUMENTS, prelude=SIGNAL.format(seed=0), JAX_NUM_CPU_DEVICES="4")
+    finish(four, status=143)
+    (path,) = shared.glob("runs/*")
+    assert len(files.read_json(path / "manifest.json")["devices"]) == 4
 
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
-    pair = *ARGUMENTS, f"cluster.coordinator={address}", "cluster.processes=2"
-    # As on a pod, the second process has a disk of its own.
+    pair = *ARGUMENTS, "seed=0,1", f"cluster.coordinator={address}", "cluster.processes=2"
     leader = start(shared, *pair, "cluster.process_id=0")
-    other = start(tmp_path / "other", *pair, "cluster.process_id=1", prelude=SIGNAL)
-    finish(leader, other, status=143)
+    # As on a pod, the second process has a disk of its own. It alone is told to stop.
+    other = start(tmp_path / "other", *pair, "cluster.process_id=1", prelude=SIGNAL.format(seed=1))
+    assert "resuming from step 100" in finish(leader, other, status=143)[0]
     assert not (tmp_path / "other").exists()
-    (path,) = shared.glob("runs/*")
     assert len(files.read_json(path / "manifest.json")["devices"]) == 2
+    assert len(list(shared.glob("runs/*seed1*/checkpoints/step-100"))) == 1
 
-    (output,) = finish(start(shared, *ARGUMENTS, JAX_NUM_CPU_DEVICES="4"))
-    assert "resuming from step 100" in output
-    assert len(files.read_json(path / "manifest.json")["devices"]) == 4
-
+    assert main(["report", str(shared), "--table-only"]) == 0
     paths = path, alone / "runs" / path.name
     np.testing.assert_allclose(*(pd.read_csv(p / "curve.csv").rmse for p in paths), rtol=1e-4)
     np.testing.assert_allclose(pd.read_csv(shared / "results.csv").value, expected.value, rtol=1e-4)
@@ -73,8 +75,8 @@ def test_runs_at_once_and_one_that_fails(alone, tmp_path, monkeypatch, capsys):
     pd.testing.assert_frame_equal(results, pd.read_csv(alone / "results.csv"), check_exact=True)
 
 
-def test_slurms_variables_alone_start_nothing(tmp_path, monkeypatch):
+def test_slurms_variables_alone_start_nothing(alone, monkeypatch):
     for name, value in {"JOB_ID": "7", "NTASKS": "2", "PROCID": "1", "LOCALID": "1"}.items():
         monkeypatch.setenv(f"SLURM_{name}", value)
     monkeypatch.setattr("jax.distributed.initialize", lambda *_, **__: pytest.fail("joined"))
-    assert len(run(tmp_path, *ARGUMENTS)) == 3
+    assert len(run(alone, *ARGUMENTS)) == 3

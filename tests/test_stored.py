@@ -47,6 +47,13 @@ def test_the_table_and_figures_are_rebuilt_without_the_users_files(expected):
     assert "pull (causal" in Path("new/figures/captions.json").read_text()
 
 
+def test_the_same_command_finds_its_runs_finished(expected, monkeypatch):
+    monkeypatch.setattr("experiments.execute.train", lambda *_: pytest.fail("trained again"))
+    before = fingerprint(Path("sweep/runs")), Path("sweep/results.csv").read_bytes()
+    assert main([*expected["arguments"], "error_figures=false"]) == 0
+    assert (fingerprint(Path("sweep/runs")), Path("sweep/results.csv").read_bytes()) == before
+
+
 def test_a_newer_format_is_named_and_left_out(expected, capsys):
     path = next(Path("sweep/runs").glob("*/manifest.json"))
     path.write_text(json.dumps({"format": FORMAT + 1}))

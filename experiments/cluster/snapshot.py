@@ -16,7 +16,7 @@ import uat_jax
 
 from .. import files, provenance, sweep
 from ..components import GROUPS, user_code
-from ..config import Config
+from ..config import Config, canonical
 from ..plan import Job
 
 _LABELS = ("name", "label", "_target_")
@@ -35,13 +35,9 @@ def take(folder: Path, jobs: Sequence[Job], config_dirs: Sequence[Path]) -> None
     paths = [Path(entry).resolve() for entry in sys.path]
     paths = [p for p in paths if p.is_dir() and not any(map(p.is_relative_to, installed))]
     roots = {Path.cwd(), *(path.parent for path in named if path.suffix == ".py"), *paths}
-    studies = {job.config.study["name"]: job.config.study for job in jobs}.values()
-    code = {own for job in jobs for own in job.code.values()}
-    code |= {own for study in studies if (own := user_code("study", study))}
     texts = {
         root / name: text
-        for own in code
-        for name, text in own.files.items()
+        for name, text in _sources(jobs)
         for root in roots
         if (root / name).is_file() and (root / name).read_bytes() == text
     }
@@ -125,6 +121,20 @@ def entered(folder: Path) -> Iterator[Mirror]:
                 yield mirror
         finally:
             sys.path[:] = before
+
+
+def _sources(jobs: Sequence[Job]) -> set[tuple[str, bytes]]:
+    """The user's files that the jobs read, under each relative path that they may have."""
+    studies = {canonical(job.config.study): job.config.study for job in jobs}.values()
+    code: list[Any] = [own for job in jobs for own in job.code.values()]
+    code += filter(None, (user_code("study", study) for study in studies))
+    found = {file for own in code for file in own.files.items()}
+    # A run may file them under folders of its own, so any tail of a name may be the path.
+    return {
+        (name.split("/", cut)[-1], text)
+        for name, text in found
+        for cut in range(name.count("/") + 1)
+    }
 
 
 def _named(config: Config) -> Iterator[tuple[str, Path]]:
