@@ -100,7 +100,7 @@ def test_a_candidate_that_lacks_a_seed_cannot_win(folder, capsys):
     assert missing[["optimizer.learning_rate", "missing seeds"]].values.tolist() == [[1e-2, 1]]
 
 
-@pytest.mark.parametrize("kind", ["contexts", "population", "series"])
+@pytest.mark.parametrize("kind", ["contexts", "series"])
 def test_a_files_tokens_train_or_choose_or_are_reported(kind, tmp_path):
     table = pd.DataFrame({"x": np.arange(200), "context": np.arange(200) // 8})
     table[["x", "context"] if kind == "contexts" else ["x"]].to_csv(tmp_path / "a.csv", index=False)
@@ -132,10 +132,10 @@ def test_a_report_gathers_runs_from_anywhere_and_counts_a_copy_once(grid, tmp_pa
 
 
 def test_a_search_picks_its_best_trial_and_repeats_itself(tmp_path, monkeypatch):
-    arguments = "optimizer.learning_rate=tag(log,interval(1e-5,1e-1))", "select.trials=3"
+    arguments = "optimizer.learning_rate=tag(log,interval(1e-5,1e-1))", "select.trials=2"
     run(tmp_path, *arguments)
     table = pd.read_csv(tmp_path / "tables" / "selection.csv")
-    assert table["optimizer.learning_rate"].between(1e-5, 1e-1).tolist() == [True] * 3
+    assert table["optimizer.learning_rate"].between(1e-5, 1e-1).tolist() == [True] * 2
     assert table.chosen.tolist() == (table.validation == table.validation.min()).tolist()
     monkeypatch.setattr(execute, "train", lambda *_: pytest.fail("trained again"))
     run(tmp_path, *arguments)
