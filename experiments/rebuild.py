@@ -29,13 +29,14 @@ class StoredJob(Job):
         manifest: Mapping[str, Any],
         evaluations: dict[str, dict[str, Any]],
     ) -> None:
-        settings = OFF | dict(manifest["settings"])
+        settings: dict[str, Any] = OFF | dict(manifest["settings"])
+        cases: list[Any] = run.cases()
         own = [group for group in GROUPS if f"{group}.source" in settings]
         vars(self).update(
             code={group: _Named(settings[f"{group}.function"]) for group in own},
             config=config,
             shared=shared,
-            cases=[*run.cases()] or [config.case],
+            cases=cases or [config.case],
             asked=[],
             run=run,
             settings=settings,
