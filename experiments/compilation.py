@@ -14,7 +14,9 @@ from .files import require_writable
 def jit(function: Callable[..., Any], static_argnums: tuple[int, ...] = ()) -> Any:
     """`jax.jit` for an outermost function."""
     # On the CPU this level compiles in half the time, and our programs run no slower.
-    options = {"xla_backend_optimization_level": 1} if jax.default_backend() == "cpu" else None
+    level = "xla_backend_optimization_level"
+    ours = jax.default_backend() == "cpu" and level not in os.environ.get("XLA_FLAGS", "")
+    options = {level: 1} if ours else None
     return jax.jit(function, static_argnums=static_argnums, compiler_options=options)
 
 

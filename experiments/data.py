@@ -67,7 +67,7 @@ class Sampled:
         self, sample: Sampler, min_tokens: int | None, code: UserFunction | None = None
     ) -> None:
         self.code, self._sample, self._min_tokens = code, sample, min_tokens
-        self.dim = jax.eval_shape(lambda key: sample(key, 32), jax.random.key(0)).d
+        self.dim = jax.eval_shape(lambda: sample(jax.random.key(0), 32)).d
 
     def sampler(self) -> Partial:
         def sample(key: PRNGKeyArray, n: int) -> Measure:

@@ -58,7 +58,7 @@ def carry_out(jobs: Sequence[Job], n_jobs: int, checked: Callable[[], None] = la
     if n_jobs > 1 and len(waiting) > 1:
         local.run(waiting, n_jobs)
         jobs = [job for job in jobs if job.done and unsent(job)]
-    execute_all(jobs)
+    execute_all([job for job in jobs if job.study.trains])
 
 
 def explore(
@@ -103,5 +103,6 @@ def _announce(jobs: Sequence[Job]) -> list[Job]:
     for note in dict.fromkeys(note for job in jobs for note in job.problem.source.notes):
         print(f"data: {note}")
     done = lead(lambda: [job.done for job in jobs])
-    print(f"runs: {len(jobs)}, of which {sum(done)} already finished", flush=True)
+    if any(job.study.trains for job in jobs):
+        print(f"runs: {len(jobs)}, of which {sum(done)} already finished", flush=True)
     return [job for job, finished in zip(jobs, done, strict=True) if not finished]

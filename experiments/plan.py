@@ -91,6 +91,9 @@ class Job:
         settings = {key: value for key, value in settings.items() if key not in _COSMETIC}
         for group, code in self.code.items():
             settings |= {f"{group}.function": code.name, f"{group}.source": _source_digest(code)}
+            settings |= {
+                f"{group}.{k}": part.name for k, part in getattr(code, "parts", {}).items()
+            }
         if self.problem.source.contents is not None:
             settings["data.contents"] = self.problem.source.contents
         return settings | {"numerics": NUMERICS}

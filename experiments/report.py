@@ -61,9 +61,9 @@ def _exhibits(
         yield from ((comparison.variant, exhibit) for exhibit in error_exhibits(comparison))
     for name in dict.fromkeys(job.config.study["name"] for job in jobs):
         own = [job for job in jobs if job.config.study["name"] == name]
-        study = own[0].study
-        for variant, members in groups(own, study.separates):
-            yield from ((variant, exhibit) for exhibit in study.exhibits(View(members, variant)))
+        for variant, members in groups(own, own[0].study.separates):
+            exhibits = members[0].study.exhibits(View(members, variant))
+            yield from ((variant, exhibit) for exhibit in exhibits)
 
 
 def _of_model(key: str) -> bool:

@@ -45,7 +45,10 @@ class Limits(Study):
                 ("target", job.problem.answers),
             )
         )
-        floors, errors = np.asarray(floor(jnp.asarray(target))), np.linalg.norm(model - target, axis=-1).max(1)
+        floors, errors = (
+            np.asarray(floor(jnp.asarray(target))),
+            np.linalg.norm(model - target, axis=-1).max(1),
+        )
         floors = np.where(floors > _ROUNDING * np.abs(target).max(), floors, 0)
         # Twins that this model can tell apart prove nothing, and are shown if no others do.
         free = getattr(job.learner.model(params), "breaks", ())
