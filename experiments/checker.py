@@ -1,13 +1,15 @@
 """Every check that applies to a model's mixer, and what they add up to."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from flax import nnx
 
 from uat_jax import MeasureAttention, MeasureTransformer
-from uat_jax.attention import KernelAttention, SparseAttention, kernels
+from uat_jax.attention import CircularConvolution, KernelAttention, SparseAttention, kernels
 from uat_jax.attention.mixer import MixerFactory, build_mixer
 from uat_jax.attention.patterns import Pattern
 from uat_jax.universality import (
@@ -21,26 +23,30 @@ from uat_jax.universality import (
     check_equivariance,
     check_kernel,
     check_pattern,
-    symmetry_group,
 )
+from uat_jax.universality.reach import distances
+from uat_jax.universality.stacks import Stack
 from uat_jax.universality.verdicts import count
 
 from .errors import InputError
 from .models import FamilyTransformer
 
-MET, PAIRS_ONLY, NOT_MET = "met", "met on pairs only", "not met"
+MET, IF_ANALYTIC, PAIRS_ONLY = "met", "met if analytic", "met on pairs only"
+NOT_MET, UNDECIDED = "not met", "undecided"
 
 
-def mixer_of(model: Any, name: str) -> MixerFactory:
+def mixer_of(model: Any, settings: Mapping[str, Any]) -> MixerFactory:
     if isinstance(model, FamilyTransformer):
+        if settings.get("kernel"):  # A user's kernel may be written for one size of key.
+            return partial(_with_key_dim, model.mixer, settings["key_dim"])
         return model.mixer
     if isinstance(model, MeasureTransformer) and all(
         type(block.attention) is MeasureAttention for block in model.blocks
     ):
         return MeasureAttention
     raise InputError(
-        f"model={name} has no mixer to check. Choose an attention family, or give your own as "
-        "model=custom model.mixer=FILE.py:NAME."
+        f"model={settings['name']} has no mixer to check. Choose an attention family, or give "
+        "your own as model=custom model.mixer=FILE.py:NAME."
     )
 
 
@@ -65,12 +71,15 @@ class MixerChecks:
     """The checks of one mixer. Those that do not apply to it are None."""
 
     group: Group
+    d: int
     patterns: tuple[Pattern, ...] = ()
     pattern: PatternReport | None = None
     kernel: KernelReport | None = None
     pairs: DistinguishabilityReport | None = None
     equivariance: EquivarianceReport | None = None
     notes: list[str] = field(default_factory=list)
+    pattern_evidence: str = "exact"
+    too_deep: bool = False  # whether it needs more layers than the trials have
 
     @property
     def verdicts(self) -> list[Verdict]:
@@ -79,17 +88,24 @@ class MixerChecks:
 
     def conclusion(self) -> tuple[str, int | None, str]:
         """Whether it distinguishes tokens, with how many layers, and on what basis."""
+        if self.d < 2:
+            return NOT_MET, None, "the theorem needs d ≥ 2"
         if self.pattern is not None and not self.pattern:
-            return NOT_MET, None, "exact"
+            return NOT_MET, None, self.pattern_evidence
         if self.equivariance is not None and not self.equivariance:
             return NOT_MET, None, "numerical"
-        if self.pattern and self.kernel:
-            return MET, self.pattern.layers, "exact pattern, numerical kernel"
         if self.kernel:
-            return MET, 1, "numerical"
+            verdict = {True: MET, None: IF_ANALYTIC, False: PAIRS_ONLY}[self.kernel.analytic]
+            if self.pattern:
+                return (
+                    verdict,
+                    self.pattern.layers,
+                    f"{self.pattern_evidence} pattern, numerical kernel",
+                )
+            return verdict, 1, "numerical"
         if self.pairs:
             return MET if self.pairs.analytic else PAIRS_ONLY, self.pairs.layers, "numerical"
-        return NOT_MET, None, "numerical"
+        return UNDECIDED if self.too_deep else NOT_MET, None, "numerical"
 
     def row(self) -> dict[str, Any]:
         verdict, layers, evidence = self.conclusion()
@@ -104,6 +120,20 @@ class MixerChecks:
         }
 
 
+def _with_key_dim(
+    mixer: MixerFactory,
+    key_dim: int,
+    d: int,
+    heads: int,
+    _: int,
+    value_dim: int,
+    *,
+    layer: int,
+    rngs: nnx.Rngs,
+) -> Any:
+    return build_mixer(mixer, d, heads, key_dim, value_dim, layer=layer, rngs=rngs)
+
+
 def check_mixer(
     mixer: MixerFactory,
     n: int,
@@ -115,21 +145,36 @@ def check_mixer(
     seed: int = 0,
 ) -> MixerChecks:
     """One head with keys and values of size d, on n tokens unless the mixer has its own length."""
-    layer: Any = nnx.eval_shape(lambda: build_mixer(mixer, d, 1, d, d, layer=0, rngs=nnx.Rngs(0)))
+    stack = Stack(mixer, d, 1, max_layers)
+    layer = stack.layers[0]
     n = getattr(layer, "n", n)
-    if type(layer) is SparseAttention:
-        pattern = check_pattern(layer.patterns)
-        checks = MixerChecks(pattern.group, layer.patterns, pattern)
+    if patterns := stack.patterns:
+        pattern = check_pattern(patterns)
+        checks = MixerChecks(pattern.group, d, patterns, pattern)
+        checks.too_deep = (pattern.layers or 0) > max_layers
+        if patterns != layer.patterns:
+            checks.pattern_evidence = f"the first {max_layers} layers'"
+            checks.notes.append(
+                f"The patterns of the first {max_layers} layers are taken to repeat."
+            )
     else:
-        checks = MixerChecks(symmetry_group(mixer, n, d=d))
-    if type(layer) in (KernelAttention, SparseAttention, MeasureAttention):
-        checks.kernel = check_kernel(getattr(layer, "kernel", kernels.Softmax()), d, seed=seed)
+        checks = MixerChecks(stack.group(n), d)
+    if (
+        type(layer) is CircularConvolution
+        and (hops := distances((layer.pattern,)).max()) > max_layers
+    ):
+        checks.too_deep = True
+        checks.notes.append(f"It needs at least {hops} layers. Raise study.max_layers.")
+    kinds = [(type(one), getattr(one, "kernel", kernels.Softmax())) for one in stack.layers]
+    plain = type(layer) in (KernelAttention, SparseAttention, MeasureAttention)
+    if plain and all(kind == kinds[0] for kind in kinds):
+        checks.kernel = check_kernel(kinds[0][1], layer.key.shape[1], seed=seed)
 
     if checks.pattern is not None and checks.kernel and n > max_tokens:
         checks.notes.append(f"No numerical trials: the pattern has over {max_tokens} tokens.")
         return checks
     checks.equivariance = check_equivariance(mixer, checks.group, d=d, seed=seed)
-    if checks.pattern and checks.kernel and (checks.pattern.layers or 0) > max_layers:
+    if checks.pattern and checks.kernel and checks.too_deep:
         checks.notes.append(f"No trials on pairs: the pattern needs over {max_layers} layers.")
         return checks
     checks.pairs = check_distinguishability(

@@ -90,6 +90,11 @@ class Logger(_Section):
     mode: Literal["online", "offline"] | None = None
 
 
+_FOLLOWING = {"train.adversarial": ["adversary"], "train.init": ["construction"]} | {
+    f"model.{key}": ["model.function", "model.source"] for key in ("kernel", "mask", "mixer")
+}
+
+
 class Select(_Section):
     """The swept settings that are chosen by their error on validation contexts."""
 
@@ -99,7 +104,9 @@ class Select(_Section):
     seed: Seed = 0
 
     def covers(self, key: str) -> bool:
-        return any(f"{key}.".startswith(f"{chosen}.") for chosen in self.keys)
+        """Whether the key is among those chosen, or follows from one."""
+        chosen = [*self.keys, *(k for own in self.keys for k in _FOLLOWING.get(own, ()))]
+        return any(f"{key}.".startswith(f"{one}.") for one in chosen)
 
 
 class Config(_Section):

@@ -18,6 +18,7 @@ from .processes import lead
 from .report import conclude
 from .search import Search
 from .tracking import unsent
+from .view import groups
 
 
 def launch(configs: Sequence[Config], search: Search | None) -> int:
@@ -46,7 +47,12 @@ def dry_run(configs: Sequence[Config], search: Search | None) -> int:
     if search:
         keys = ", ".join(search.space)
         print(f"{search.settings.trials} trials over {keys}. Each has runs like these:")
-    print(status.listing([job.run.path.name for job in jobs], status.of_jobs(jobs)))
+    variants = groups(jobs, lambda key: key not in ("model.name", "model.depth", "target.name"))
+    labels = {id(job): f" ({label})" * bool(label) for label, own in variants for job in own}
+    names = [job.run.path.name + labels[id(job)] for job in jobs]
+    print(
+        status.listing(names, status.of_jobs(jobs)) if jobs else "This experiment trains nothing."
+    )
     return 0
 
 

@@ -76,6 +76,8 @@ def rebuild(folders: Sequence[Path], output_dir: Path, select: Select, figures: 
         write_results(output_dir, runs)
         print(f"results: {output_dir / 'results.csv'}")
         return 0
+    if not select.keys and any((run.path / "validations").is_dir() for run, *_ in runs):
+        warn("these runs come from a selection, and all are shown. To choose, add --select KEY.")
     defaults, shared, jobs = sweep.expand([])[0].model_dump(mode="json"), Shared(), []
     own = {"select": select, "logger": defaults["logger"], "cluster": defaults["cluster"]}
     for run, manifest, evaluations in runs:
@@ -130,6 +132,10 @@ def _jobs(
         for study in beside or [{}]:
             asked = _nested([*({name: standard} | study).values()][-1]["settings"])
             if not str(asked.get("study", {}).get("_target_")).startswith("experiments."):
+                if study:
+                    warn(
+                        f"{run.path.name}: your own study is not drawn. Repeat its command for that."
+                    )
                 asked["study"] = {"name": "none", "_target_": "experiments.studies.Study"}
             config = parse(Config, settings | asked, "")
             yield StoredJob(config, shared, run, manifest, {name: standard} | study)

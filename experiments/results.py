@@ -94,6 +94,7 @@ def of_runs(runs: Iterable[Stored]) -> pd.DataFrame:
 def read_runs(paths: Iterable[Path]) -> list[Stored]:
     """Each run once, since a copy must not count as another seed. Unfinished, it has no results."""
     runs: dict[str, Stored] = {}
+    spellings: dict[str, Settings] = {}
     for run in map(RunDir, paths):
         try:
             manifest = run.manifest()
@@ -103,7 +104,11 @@ def read_runs(paths: Iterable[Path]) -> list[Stored]:
             continue
         if "settings" not in manifest:
             continue
-        key = canonical(hashed(manifest["settings"]))
+        if "data.contents" in (settings := manifest["settings"]):
+            # The same data is one setting, wherever its file lay.
+            data = {key: value for key, value in settings.items() if key.startswith("data.")}
+            settings.update(spellings.setdefault(canonical(hashed(data)), data))
+        key = canonical(hashed(settings))
         first, _, known = runs.setdefault(key, (run, manifest, found))
         if not known:
             runs[key] = run, manifest, found

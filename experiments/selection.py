@@ -59,7 +59,8 @@ def missing_seeds(jobs: Sequence[Job]) -> list[Exhibit]:
         wanted = {seed for case, seed in asked if case in cases}
         if absent := wanted - {job.config.seed for job in group if job.done}:
             entries.append((group[0], {"missing seeds": " ".join(map(str, sorted(absent)))}))
-    caption = "Missing seeds: these have no finished run, so no median or figure includes them."
+    lacking = "finished and validated" if any(job.validation for job in trained) else "finished"
+    caption = f"Missing seeds: these have no {lacking} run, so no median or figure includes them."
     return _exhibit("missing_seeds", caption, entries, trained)
 
 

@@ -84,7 +84,9 @@ def show(output_dir: Path) -> int:
     print(listing([entry.run for entry in entries], states))
     if live := [f"{own} {state.lower()}" for own, state in (folder.queued or {}).items()]:
         print(f"Slurm: {', '.join(live[:8])}{', ...' * (len(live) > 8)}")
-    return int(any(state.name == "failed" for state in states))
+    if dead := folder.dead_search():
+        print(f"failed   the search ended early. {dead.last_words()} Log: {dead.log}")
+    return int(bool(dead) or any(state.name == "failed" for state in states))
 
 
 class _Folder:
@@ -93,6 +95,15 @@ class _Folder:
         # Asked first: a job that ends meanwhile must not seem to have ended without its results.
         self.path, self.queued = path, queue.states(tasks)
         self.tasks = {name: task for task in tasks for name in task.jobs}
+        self._last = tasks[-1] if tasks else None
+
+    def dead_search(self) -> queue.Task | None:
+        """The last submission, if it is a search that has left the queue without a report."""
+        last = self._last
+        if not (last and self.queued is not None and last.id not in self.queued):
+            return None
+        searched = any(name.startswith("search-") for name in last.jobs)
+        return last if searched and not (last.log.parents[1] / "report.json").exists() else None
 
     def state(self, entry: Entry) -> State:
         run, log = RunDir(self.path / "runs" / entry.run), _log(self.path, entry.name)

@@ -85,13 +85,19 @@ def groups(
         settings = {k: v for k, v in everything.items() if k != "seed" and separates(k)}
         found.setdefault(canonical(settings), (settings, []))[1].append(job)
     everyone = [settings for settings, _ in found.values()]
-    keys = [key for key in results.varying(everyone) if key not in DERIVED]
-    for settings, members in found.values():
+    keys = results.varying(everyone)
+
+    def label(settings: dict[str, Any], hidden: Sequence[str]) -> str:
         parts = []
-        for key in (key for key in keys if key in settings):
+        for key in (key for key in keys if key in settings and key not in hidden):
             name = results.owner(key)
             # A setting that merely comes with the name is told by the name.
             peers = [other for other in everyone if other.get(name) == settings.get(name)]
             if key == name or key in results.varying(peers):
                 parts.append(f"{key.removesuffix('.name')}={results.as_text(settings[key])}")
-        yield ", ".join(parts), members
+        return ", ".join(parts)
+
+    short = [label(settings, DERIVED) for settings in everyone]
+    for name, (settings, members) in zip(short, found.values(), strict=True):
+        # Two versions of one file differ in nothing else, and must not share a figure's name.
+        yield name if short.count(name) == 1 else label(settings, ()), members

@@ -147,6 +147,7 @@ class Unbiased(nnx.Module):
         (lambda: MLP((2, 2), "silu", rngs=nnx.Rngs(0)), (True, False, True)),
         (lambda: lambda z: 3 * z + 1, (True, False, True)),
         (lambda: jnp.square, (True, True, False)),
+        (lambda: lambda x: jax.nn.relu(x) ** 2, (True, True, True)),
         (lambda: jnp.sign, (True, True, False)),
         (Unbiased, (False, True, True)),
     ],

@@ -128,6 +128,12 @@ def test_every_experiment_runs_at_the_smoke_budget(name, tmp_path, monkeypatch, 
         assert b"/Type3" not in (folder / "figures" / f"{figure}.pdf").read_bytes()
     if name in CHECKS:
         CHECKS[name](folder, results, capsys.readouterr().out)
+    if name in ("scaling", "mean_field", "connectivity"):  # The folders alone give the same.
+        assert main(["report", str(folder), "--output-dir", "again"]) == 0
+        assert (
+            json.loads((tmp_path / "again/tables/captions.json").read_bytes()).keys()
+            == tables.keys()
+        )
 
 
 @pytest.mark.parametrize("name", sweep.options("exp"))

@@ -1,6 +1,7 @@
 """The attention families and the checker, from the command line."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -11,12 +12,13 @@ from flax import nnx
 
 import experiments
 from experiments import components, plan, sweep
+from experiments.checker import check_mixer
 from experiments.evaluate import Exam, lp_error
 from experiments.problem import Example
 from experiments.run import main
 from experiments.studies import floors
 from uat_jax import Measure
-from uat_jax.attention import patterns
+from uat_jax.attention import CircularConvolution, SparseAttention, patterns
 
 from .families import quick_compiler  # noqa: F401
 from .test_docs import blocks, commands
@@ -51,7 +53,11 @@ def test_released_settings_keep_their_run_names():
 def test_the_docs_kernel_is_checked_and_trained_and_outlives_its_file():
     check, train = commands(PAGE)[:2]
     assert main(check) == 0
-    assert [verdicts()[0][key] for key in ("verdict", "group", "layers")] == ["met", "S_8", 1]
+    assert [verdicts()[0][key] for key in ("verdict", "group", "layers")] == [
+        "met if analytic",
+        "S_8",
+        1,
+    ]
 
     assert main([*train, *SMALL, "model.mask=masks.py:hub"]) == 0
     results = pd.read_csv("outputs/families/results.csv").set_index("metric")
@@ -165,3 +171,17 @@ def test_the_floors_are_what_the_best_maps_reach():
     turns = [np.roll(f(Measure(np.roll(x, s, 1))), -s, 1) for s in range(3)]
     best, bound = np.sqrt(((turns[0] - np.mean(turns, 0)) ** 2).sum(-1).mean()), floors.bound(job)
     assert bound.drawn <= best <= 1.03 * bound.drawn
+
+
+def test_what_the_trials_cannot_show_is_not_called_met_or_exact():
+    def shifted(*sizes, layer, rngs):
+        blocks = (np.arange(4) + layer % 2) % 4 // 2
+        return SparseAttention(*sizes, pattern=blocks[:, None] == blocks, rngs=rngs)
+
+    row = check_mixer(shifted, 4, 2, max_layers=2, max_tokens=1).row()
+    assert (row["verdict"], row["hops"]) == ("met", 2)
+    assert row["evidence"].startswith("the first 2 layers")
+    deep = check_mixer(partial(CircularConvolution, n=4), 4, 2, max_layers=1, draws=1)
+    assert deep.row()["verdict"] == "undecided"
+    deep.d = 1
+    assert deep.row()["verdict"] == "not met"

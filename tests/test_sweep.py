@@ -1,5 +1,6 @@
 import pytest
 
+from experiments import plan, view
 from experiments.errors import InputError
 from experiments.sweep import expand
 
@@ -83,3 +84,18 @@ def test_a_users_overlay(tmp_path):
     overlay.rename(overlay.with_name("causal.yaml"))
     with pytest.raises(InputError, match="name of a built-in"):
         expand(["+exp=causal"], [tmp_path])
+
+
+def test_two_versions_of_one_file_get_different_labels(tmp_path):
+    for version in "12":
+        (tmp_path / version).mkdir()
+        (tmp_path / version / "t.py").write_text(f"def f(mu, x):\n    return {version} * x\n")
+    functions = [f"target.function={tmp_path / version}/t.py:f" for version in "12"]
+    jobs = plan.plan([expand(["target=custom", function])[0] for function in functions])
+    assert len({label for label, _ in view.groups(jobs, lambda _: True)}) == 2
+
+
+def test_a_selected_key_covers_those_that_follow_from_it():
+    (config,) = expand(["select.keys=[train.adversarial]"])
+    covered = [config.select.covers(key) for key in ("adversary.power", "train.steps")]
+    assert covered == [True, False]

@@ -94,6 +94,7 @@ def _submit(jobs: Sequence[Job], search: Search | None) -> tuple[Path, list[queu
         try:
             (report,) = _array(folder, cluster, ["report"], {"dependency": _after(arrays)})
             tasks = queue.note(folder, carried | {report: []})
+            print(f"submitted Slurm job {report.partition('_')[0]}, for the table and figures")
         except InputError as error:
             warn(f"no job will write the table: wait here, or repeat the command later. {error}")
     return folder, [*live, *tasks]

@@ -143,7 +143,14 @@ def _named(config: Config) -> Iterator[tuple[str, Path]]:
         values = [value for key, value in getattr(config, group).items() if key not in _LABELS]
         for text in (_file_part(v) for v in jax.tree.leaves(values) if isinstance(v, str)):
             if os.path.isfile(path := os.path.expanduser(text)):  # noqa: PTH111, PTH113  Any text.
-                yield text, Path(path).resolve()
+                # A link's own name is in the run's hash, unless it is Python, which follows it.
+                found = Path(path)
+                yield (
+                    text,
+                    found.resolve()
+                    if found.suffix == ".py"
+                    else found.parent.resolve() / found.name,
+                )
 
 
 def _file_part(value: str) -> str:

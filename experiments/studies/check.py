@@ -21,7 +21,16 @@ from uat_jax.universality import (
 from uat_jax.universality.reach import distances
 from uat_jax.universality.stacks import TOLERANCE
 
-from ..checker import MET, NOT_MET, MixerChecks, check_mixer, mixer_of
+from ..checker import (
+    IF_ANALYTIC,
+    MET,
+    NOT_MET,
+    PAIRS_ONLY,
+    UNDECIDED,
+    MixerChecks,
+    check_mixer,
+    mixer_of,
+)
 from ..data import FileData, Sequences
 from ..errors import InputError
 from ..figures import Canvas, Exhibit
@@ -50,25 +59,24 @@ class Result(NamedTuple):
     def row(self) -> dict[str, Any]:
         row = {"model": self.name} | self.mixer.row()
         row |= {"mixer": row.pop("verdict"), "feedforward": MET if self.feedforward else NOT_MET}
+        verdict, evidence = row["mixer"], row.pop("evidence")
         if self.data:
-            row["data"] = MET if all(self.data) else NOT_MET
-        failed = NOT_MET in (row["feedforward"], row.get("data"))
-        return row | {
-            "verdict": NOT_MET if failed else row["mixer"],
-            "evidence": row.pop("evidence"),
-        }
+            failed = UNDECIDED if self.mixer.too_deep else NOT_MET
+            row["data"] = MET if all(self.data) else failed
+        if verdict != NOT_MET and NOT_MET in (row["feedforward"], row.get("data")):
+            verdict, evidence = NOT_MET, "numerical"
+        return row | {"verdict": verdict, "evidence": evidence}
 
     def text(self) -> str:
         row = self.row()
         layers = f"group: {row['group']}; mixing layers: {row['layers']}"
-        if row["verdict"] == MET:
-            last = f"the sufficient conditions are met; {layers}."
-        elif row["verdict"] == NOT_MET:
-            last = "a sufficient condition is not met. That does not rule out universality."
-        else:
-            last = (
-                f"the conditions are met on pairs, which may not extend to larger sets; {layers}."
-            )
+        last = {
+            MET: f"the sufficient conditions are met; {layers}.",
+            IF_ANALYTIC: f"the sufficient conditions are met if the kernel is analytic; {layers}.",
+            PAIRS_ONLY: f"the conditions are met on pairs, and maybe not on larger sets; {layers}.",
+            NOT_MET: "a sufficient condition is not met. That does not rule out universality.",
+            UNDECIDED: "undecided, since it needs more layers than were tried.",
+        }[row["verdict"]]
         lines = [f"== {self.name} ==", *map(repr, self.verdicts)]
         lines += [f"your data, {report!r}" for report in self.data]
         return "\n".join([*lines, *(f"note: {note}" for note in self.notes), f"verdict: {last}"])
@@ -115,7 +123,7 @@ class Check(Study):
         if not isinstance(source, Sequences | FileData):
             raise InputError("The checker takes data=sequences for its hard pairs, or data=file.")
         model = network(job.learner)
-        mixer = mixer_of(model, config.model["name"])
+        mixer = mixer_of(model, config.model)
         trials = {"max_layers": own.max_layers, "draws": own.draws, "seed": config.seed}
         data: list[DistinguishabilityReport] = []
         notes: list[str] = []
@@ -182,7 +190,8 @@ def _figure(results: list[Result]) -> Exhibit:
         f"output, with 0 drawn at {_ROUNDING:g}. For a pattern, the layers until token i hears of "
         "token j; white means never."
     )
-    return Exhibit("gaps", caption, gaps, canvas.finish())
+    note = f"A gap of 0 is drawn at {_ROUNDING:g}." + " White: never." * bool(sparse)
+    return Exhibit("gaps", caption, gaps, canvas.finish(note))
 
 
 def _draw_hops(axes: Axes, hops: np.ndarray) -> None:

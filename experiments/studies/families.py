@@ -29,11 +29,11 @@ class Families(LpError):
         return super().separates(key) or key == "target.name"
 
     def check(self, job: Job) -> None:
-        mixer_of(network(job.learner), job.config.model["name"])
+        mixer_of(network(job.learner), job.config.model)
 
     def measure(self, job: Job, params: Any) -> Findings:
         model, n, d = job.config.model, job.typical_size, job.problem.d
-        mixer = mixer_of(network(job.learner), model["name"])
+        mixer = mixer_of(network(job.learner), model)
         settings = {key: value for key, value in model.items() if key not in _SIZES}
         checks = job.shared.once(partial(check_mixer, mixer, n, d), "mixer", settings, n, d)
         row = checks.row() | {"positional": "order" in network(job.learner).breaks}

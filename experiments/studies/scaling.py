@@ -130,7 +130,7 @@ def _by_time(job: Job, params: Any) -> Table:
 def _error_figure(view: View, case: str, errors: pd.DataFrame, x: str, label: str) -> Exhibit:
     panels = list(split(errors.replace({x: {"null": np.nan, "": np.nan}}), "masked"))
     canvas = Canvas(view.subject, len(panels), sharey=True)
-    sizes = sorted({(job.problem.d, job.problem.d_out) for job in view.jobs})
+    sizes = sorted({(job.d, job.run.manifest()["d_out"]) for job in view.jobs})
     for axes, (title, rows) in zip(canvas.panels, panels, strict=True):
         canvas.lines(axes, rows, x, *["model.value_dim"] * (case == "head_size"))
         axes.set(xlabel=label, title=title)

@@ -54,6 +54,8 @@ class SkyFormer(HeadedMixer):
         ridge: Keeps κ(Z, Z) invertible when landmarks meet.
     """
 
+    analytic = True
+
     def __init__(
         self,
         d: int,

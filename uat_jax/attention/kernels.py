@@ -28,8 +28,8 @@ class Kernel(ABC):
 
     @property
     def analytic(self) -> bool | None:
-        """Whether κ is real analytic; None if that is not known."""
-        return True
+        """Whether κ is real analytic; None if that is not known, as for a user's subclass."""
+        return type(self).__module__ == __name__ or None
 
     @abstractmethod
     def log(self, x: Vector, y: Vector) -> Scalar:

@@ -66,7 +66,7 @@ class HeadedMixer(nnx.Module):
     """
 
     breaks: tuple[str, ...] = ()
-    analytic: bool | None = True
+    analytic: bool | None = None
 
     def __init__(self, d: int, heads: int, value_dim: int, *, rngs: nnx.Rngs) -> None:
         require_positive(d=d, heads=heads, value_dim=value_dim)

@@ -74,6 +74,8 @@ class CircularConvolution(PositionalMixer):
     It has no keys, and takes `key_dim` only to be built like every other mixer.
     """
 
+    analytic = True
+
     def __init__(
         self,
         d: int,
@@ -110,6 +112,8 @@ class Linformer(PositionalMixer):
     Attributes:
         key_mixing, value_mixing: E and F, [n, rank], learned and shared by the heads.
     """
+
+    analytic = True
 
     def __init__(
         self,

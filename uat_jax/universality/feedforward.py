@@ -76,8 +76,14 @@ def check_feedforward(
 
         # One good member is enough, and it may need a part switched off, such as a gate.
         evaluate, curved = jax.jit(h), []
-        for off in range(-1, len(leaves)):
-            member = jax.tree.unflatten(tree, [leaf * (i != off) for i, leaf in enumerate(leaves)])
+        members = [
+            jax.tree.unflatten(tree, [leaf * (i != off) for i, leaf in enumerate(leaves)])
+            for off in range(-1, len(leaves))
+        ]
+        if not isinstance(family, nnx.Module):  # σ(u + 1) − σ(u) grows more slowly than σ.
+            w, a, _ = params
+            members.insert(1, (w[:, :1] * np.array([[1, -1]]), a[[0, 0]], np.array([1.0, 0])))
+        for member in members:
             if _is_affine(partial(evaluate, member), d, rng) is None:
                 curved.append(_not_lipschitz(partial(evaluate, member), d, rng))
                 if curved[-1] is None:

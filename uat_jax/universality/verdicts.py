@@ -81,7 +81,8 @@ def reduction_notes(analytic: bool | None) -> tuple[str, ...]:
     if analytic is None:
         return (
             "The two-sample reduction does not apply unless the mixer is analytic in its "
-            "parameters, which cannot be checked. If your kernel is analytic, it applies.",
+            "parameters, which cannot be checked. If your kernel is, say so with "
+            "Custom(kernel, analytic=True).",
         )
     return (
         "The two-sample reduction does not apply: the mixer is not analytic in its parameters, "
