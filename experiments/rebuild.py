@@ -133,9 +133,7 @@ def _jobs(
             asked = _nested([*({name: standard} | study).values()][-1]["settings"])
             if not str(asked.get("study", {}).get("_target_")).startswith("experiments."):
                 if study:
-                    warn(
-                        f"{run.path.name}: your own study is not drawn. Repeat its command for that."
-                    )
+                    warn(f"{run.path.name}: to draw your own study, repeat its command.")
                 asked["study"] = {"name": "none", "_target_": "experiments.studies.Study"}
             config = parse(Config, settings | asked, "")
             yield StoredJob(config, shared, run, manifest, {name: standard} | study)

@@ -203,7 +203,7 @@ def _modulus_figure(view: View, table: Any) -> Exhibit:
     canvas = Canvas(view.subject, len(panels), sharey=True)
     for axes, (title, rows) in zip(canvas.panels, panels, strict=True):
         for label, points in series(rows[rows.seed == rows.seed.min()], "distance"):
-            style = canvas.style(label, linestyle="", markersize=2.5, alpha=0.7, mew=0.5)
+            style = canvas.style(label, linestyle="", alpha=0.7, mew=0.5)
             axes.plot(points.distance, points.value, **style)
         axes.set(xscale="log", yscale="log", xlabel=r"$W_2(\mu, \nu)$", title=title)
     canvas.panels[0].set(ylabel="largest change of the output")

@@ -83,7 +83,7 @@ class Limits(Study):
             for bound in np.unique(rows["median"][(rows.metric == "floor") & (rows["median"] > 0)]):
                 axes.axhspan(0, bound, color="0.9", lw=0, zorder=0)
                 axes.axhline(bound, color="0.2", lw=0.8, label="proven floor", zorder=1)
-            axes.set(xlabel="depth $L$", ylim=(0, 1.15 * rows["max"].max() or 1))
+            axes.set(xlabel="depth $L$", ylim=np.array([-0.04, 1.15]) * (rows["max"].max() or 1))
             canvas.title(
                 axes, title if rows["max"][rows.metric == "floor"].any() else f"{title}: no floor"
             )
