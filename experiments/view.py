@@ -29,6 +29,11 @@ class View:
     def case(self, name: str) -> "View":
         return View([job for job in self.jobs if name in job.cases], self.variant)
 
+    def having(self, table: str) -> "View":
+        """The jobs whose study made this table."""
+        jobs = [j for j in self.jobs if any(table in f.get("tables", {}) for f in j.findings)]
+        return View(jobs, self.variant)
+
     def metrics(self, *always: str) -> pd.DataFrame:
         """The rows of results.csv, over the seeds."""
         found = [(job, one["settings"], one["rows"]) for job in self.jobs for one in job.findings]

@@ -151,6 +151,8 @@ def _plain_log_labels(axes: Axes) -> None:
     low, high = axes.get_ylim()
     if axes.get_yscale() == "log":
         axes.yaxis.set_minor_formatter(NullFormatter())
+        if high < 2 * low:  # A flat curve should look flat.
+            axes.set_ylim((low * high / 2) ** 0.5, (low * high * 2) ** 0.5)
         if high < 30 * low:
             wide = high > 5 * low
             axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)) if wide else MaxNLocator(5))

@@ -161,9 +161,9 @@ class Continuity(Study):
         return table
 
     def exhibits(self, view: View) -> Iterator[Exhibit]:
-        if len(table := view.table("modulus", "masked")):
-            yield _modulus_figure(view, table)
-        if len(table := view.table("lipschitz", "masked")):
+        if (part := view.having("modulus")).jobs:
+            yield _modulus_figure(part)
+        if view.having("lipschitz").jobs:
             caption = (
                 f"Lower bounds on the local Lipschitz constant in W₂, within {self.radius:g} of "
                 f"each of some unseen contexts: {view.subject}. A dash means that the search met "
@@ -171,10 +171,10 @@ class Continuity(Study):
             )
             summary = view.summary("lipschitz", "masked")
             yield Exhibit("lipschitz", caption, summary.drop(columns="method"))
-        if len(view.table("dimension")):
-            yield from _dimension_figure(view)
-        if len(view.table("regularity")):
-            yield _regularity_figure(view)
+        if (part := view.having("dimension")).jobs:
+            yield from _dimension_figure(part)
+        if (part := view.having("regularity")).jobs:
+            yield _regularity_figure(part)
 
 
 def _rng(job: Job) -> np.random.Generator:
@@ -198,7 +198,8 @@ def _distance(mu: Measure, nu: Measure) -> float:
     return float(distance.value)
 
 
-def _modulus_figure(view: View, table: Any) -> Exhibit:
+def _modulus_figure(view: View) -> Exhibit:
+    table = view.table("modulus", "masked")
     panels = list(split(table, "masked"))
     canvas = Canvas(view.subject, len(panels), sharey=True)
     for axes, (title, rows) in zip(canvas.panels, panels, strict=True):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from jax.tree_util import Partial
 from pydantic import Field, PositiveInt
 
 from uat_jax import MeasureAttention, compose
-from uat_jax.contexts import Gaussian, smooth
+from uat_jax.contexts import Continuous, Gaussian, smooth
 
 from ..compilation import jit
 from ..errors import InputError, warn
@@ -65,11 +65,13 @@ class MeanField(Study):
     def measure(self, job: Job, params: Any) -> Findings:
         d, order = job.problem.d, self._order(job.problem.d)
         keys = jax.random.split(study_key(job), (self.measures, 3))
-        family = d, self.sigma if job.config.masked else None, self.t, job.config.eval.queries
+        family = _Family(
+            d, self.sigma if job.config.masked else None, self.t, job.config.eval.queries
+        )
         limit, sampled, target = job.shared.once(
             lambda: (
-                jit(partial(_limit, *family), static_argnums=(2, 3)),
-                jit(partial(_sampled, *family), static_argnums=(2, 3)),
+                jit(family.limit, static_argnums=(2, 3)),
+                jit(family.sampled, static_argnums=(2, 3)),
                 Partial(partial(job.problem.target)),
             ),
             "mean field",
@@ -151,48 +153,37 @@ class MeanField(Study):
 _NAMES = {"sampling_rmse": "sampling", "total_rmse": "total"}
 
 
-def _problem(d: int, sigma: float | None, t: float, queries: str, keys: Array) -> tuple[Any, Array]:
-    """A density, and queries in Ω or from its tokens at time t."""
-    mu, x = smooth(keys[0], d, sigma), jax.random.uniform(keys[1], (_QUERIES, d), float, -1, 1)
-    at = jnp.full(_QUERIES, 0.0 if sigma is None else t)
-    return mu, x if queries == "domain" else mu.transform(x, at)
+class _Family(NamedTuple):
+    """Random densities with their queries. Each row of keys makes one."""
 
+    d: int
+    sigma: float | None
+    t: float
+    queries: str
 
-def _limit(
-    d: int,
-    sigma: float | None,
-    t: float,
-    queries: str,
-    f: Partial,
-    keys: Array,
-    order: int,
-    slices: int,
-) -> Array:
-    def one(keys: Array) -> Array:
-        mu, x = _problem(d, sigma, t, queries, keys)
-        return mu.apply(f, x, t, order=order, slices=slices)
+    def _draw(self, keys: Array) -> tuple[Continuous, Array]:
+        """A density, and queries in Ω or from its tokens at time t."""
+        mu = smooth(keys[0], self.d, self.sigma)
+        x = jax.random.uniform(keys[1], (_QUERIES, self.d), float, -1, 1)
+        at = jnp.full(_QUERIES, 0.0 if self.sigma is None else self.t)
+        return mu, x if self.queries == "domain" else mu.transform(x, at)
 
-    return jax.lax.map(one, keys)
+    def limit(self, f: Partial, keys: Array, order: int, slices: int) -> Array:
+        def one(keys: Array) -> Array:
+            mu, x = self._draw(keys)
+            return mu.apply(f, x, self.t, order=order, slices=slices)
 
+        return jax.lax.map(one, keys)
 
-def _sampled(
-    d: int,
-    sigma: float | None,
-    t: float,
-    queries: str,
-    f: Partial,
-    keys: Array,
-    n: int,
-    repeats: int,
-) -> Array:
-    def one(keys: Array) -> Array:
-        mu, x = _problem(d, sigma, t, queries, keys)
-        times = None if sigma is None else jnp.full(_QUERIES, t)
-        draws = jax.random.split(jax.random.fold_in(keys[2], n), repeats)
-        size = math.gcd(repeats, contexts_at_once(n))
-        return jax.lax.map(lambda key: f(mu.sample(key, n), x, times), draws, batch_size=size)
+    def sampled(self, f: Partial, keys: Array, n: int, repeats: int) -> Array:
+        def one(keys: Array) -> Array:
+            mu, x = self._draw(keys)
+            times = None if self.sigma is None else jnp.full(_QUERIES, self.t)
+            draws = jax.random.split(jax.random.fold_in(keys[2], n), repeats)
+            size = math.gcd(repeats, contexts_at_once(n))
+            return jax.lax.map(lambda key: f(mu.sample(key, n), x, times), draws, batch_size=size)
 
-    return jax.lax.map(one, keys)
+        return jax.lax.map(one, keys)
 
 
 def _gaussian(orders: list[int]) -> Table:

@@ -76,10 +76,9 @@ class Scaling(Study):
                 ["case", *table.columns.drop(["case", "median", "seeds"]), "median", "seeds"]
             ]
             yield Exhibit("scaling", f"rel_rmse at the training size: {view.subject}.", table)
-        if len(view.table("norms")):
-            yield _norms_figure(view)
-        if len(view.table("time")):
-            yield _time_figure(view)
+        for name, figure in (("norms", _norms_figure), ("time", _time_figure)):
+            if (part := view.having(name)).jobs:
+                yield figure(part)
 
 
 def _norms(job: Job, params: Any) -> Table:
