@@ -96,3 +96,13 @@ def test_the_random_transformer_is_one_map_in_float32_and_float64():
     with jax.enable_x64(True):
         double = np.asarray(targets.RandomTransformer()(Measure(*context(0))))
     np.testing.assert_allclose(single, double, atol=1e-4)
+
+
+def test_the_transport_maps_gradient_is_right_and_survives_uneven_weights(x64):
+    def f(points, weights):
+        return targets.EntropicMap()(Measure(points, weights), np.array([[0.3]]))
+
+    points = np.array([[-0.8], [0.1], [0.9]])
+    check_grads(jax.jit(f), (points, np.array([1.0, 2, 3])), 1, ["rev"])
+    slopes = jax.jit(jax.jacrev(f, (0, 1)))(points, np.array([1, 1e-11, 0]))
+    assert all(np.isfinite(slope).all() for slope in slopes)

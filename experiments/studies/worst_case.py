@@ -15,7 +15,7 @@ from uat_jax.analysis.search import search, strongest
 from uat_jax.analysis.space import Probe, SearchSpace
 
 from ..compilation import jit
-from ..errors import InputError
+from ..errors import InputError, warn
 from ..evaluate import Row, in_pieces
 from ..figures import Canvas, Exhibit
 from ..figures.canvas import seeds_note, series
@@ -65,12 +65,21 @@ class WorstCase(Study):
     def measure(self, job: Job, params: Any) -> Findings:
         space = self._space(job)
 
-        def find(params: Any, key: jax.Array) -> Probe:
-            maps = job.learner.model(params), job.problem.target
-            return strongest(search(*maps, space, key, self.starts, self.steps)).probe
+        def find(params: Any, key: jax.Array, opaque: bool) -> Probe:
+            def target(*arguments: Any) -> Any:
+                return job.problem.target(
+                    *(jax.lax.stop_gradient(arguments) if opaque else arguments)
+                )
 
-        compiled = job.shared.once(lambda: jit(find), id(job.learner), repr((self, space)))
-        probe = jax.device_get(compiled(params, study_key(job)))
+            model = job.learner.model(params)
+            return strongest(search(model, target, space, key, self.starts, self.steps)).probe
+
+        compiled = job.shared.once(lambda: jit(find, (2,)), id(job.learner), repr((self, space)))
+        try:
+            probe = jax.device_get(compiled(params, study_key(job), False))
+        except jax.errors.JaxRuntimeError:  # as from a solver inside the target's derivative
+            warn("the target's gradient failed, so the worst-case search goes on without it.")
+            probe = jax.device_get(compiled(params, study_key(job), True))
         table = _witness(job, params, probe, space.queries)
         error, method = table[0]["error"], f"search over {space.queries}; a lower bound"
         if limits := self._limits() * space.masked:
