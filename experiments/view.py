@@ -65,7 +65,9 @@ class View:
         where = {"atoms": "at the tokens", "domain": "on all of Ω"}
         trained, judged = self.jobs[0].config.queries, self.jobs[0].config.eval.queries
         parts = [f"trained {where[trained]}", f"judged {where[judged]}" * (judged != trained)]
-        return f"{targets} ({', '.join(filter(None, [*parts, self.variant]))})"
+        said = ("queries=", "eval.queries=", "target=")
+        parts += [part for part in self.variant.split(", ") if not part.startswith(said)]
+        return f"{targets} ({', '.join(filter(None, parts))})"
 
 
 def _entries(found: Sequence[tuple["Job", Any, Any]]) -> list[tuple[str, Any, Any]]:
