@@ -1,0 +1,63 @@
+"""The names of the release 5ae60c4, which later ones must keep. Never write its files again."""
+
+import importlib
+import json
+import pkgutil
+from pathlib import Path
+
+import pytest
+
+from experiments import plan, sweep
+from experiments.config import flatten
+
+from .public import accepts_calls_of, arguments
+
+RELEASE = Path(__file__).with_name("stored") / "release-5ae60c4"
+RUNS, PUBLIC = (json.loads((RELEASE / name).read_bytes()) for name in ("runs.json", "public.json"))
+
+
+@pytest.mark.parametrize("budget", ["smoke", "default", "paper"])
+@pytest.mark.parametrize("experiment", RUNS)
+def test_runs_and_evaluations_keep_their_names(experiment, budget):
+    seeds = ["seed=0"] if budget == "paper" else []  # All of them would take minutes to name.
+    names = {}
+    for job in plan.plan(sweep.expand([f"+exp={experiment}", f"budget={budget}", *seeds])):
+        names.setdefault(job.run.path.name, set()).update(job.evaluations)
+    assert names == {run: set(text.split()) for run, text in RUNS[experiment][budget].items()}
+
+
+def test_every_module_imports():
+    for name in PUBLIC["modules"]:
+        importlib.import_module(name)
+
+
+def test_every_public_name_takes_its_arguments():
+    found = {name: pkgutil.resolve_name(name) for name in PUBLIC["names"]}
+    changed = {
+        name: (released, arguments(found[name]))
+        for name, released in PUBLIC["names"].items()
+        if released is not None and not accepts_calls_of(arguments(found[name]), released)
+    }
+    assert changed == {}
+
+
+def test_every_config_file_and_key_is_still_there():
+    for group, options in PUBLIC["groups"].items():
+        assert set(options.split()) <= set(sweep.options(group))
+    assert set(PUBLIC["keys"]) <= flatten(sweep.expand([])[0].model_dump()).keys()
+
+
+@pytest.mark.parametrize(
+    ("new", "fits"),
+    [
+        ("a b= * c", True),
+        ("a= b= d= * e= c=", True),
+        ("b= a * c", False),
+        ("a b * c", False),
+        ("a * b= c", False),
+        ("a b= * c d", False),
+        ("a b=", False),
+    ],
+)
+def test_a_changed_signature_is_told_from_an_extended_one(new, fits):
+    assert accepts_calls_of(new, "a b= * c") == fits
