@@ -15,7 +15,6 @@ class UserFiles:
 
     Attributes:
         parts: What was read, by argument.
-        files: All of their files, each argument's in a folder of its name.
         name, attribute: Their names, without folders.
     """
 
@@ -29,15 +28,25 @@ class UserFiles:
             self.parts[key] = (
                 UserMask(*where, n=component["n"]) if is_mask else UserFunction(*where)
             )
-        self.files = {
+        self.name = ", ".join(part.name for part in self.parts.values())
+        self.attribute = ", ".join(part.attribute for part in self.parts.values())
+
+    @property
+    def files(self) -> dict[str, bytes]:
+        """All of their files, each argument's in a folder of its name."""
+        return {
             f"{key}/{name}": content
             for key, part in self.parts.items()
             for name, content in part.files.items()
         }
-        self.name = ", ".join(part.name for part in self.parts.values())
-        self.attribute = ", ".join(part.attribute for part in self.parts.values())
 
     @staticmethod
     def reads(hint: Any) -> bool:
         """Whether an argument's type is `UserFunction | None` or `UserMask | None`."""
         return any(kind is UserFunction or kind is UserMask for kind in get_args(hint))
+
+
+def functions(code: UserFunction | UserFiles) -> list[UserFunction]:
+    """The functions among a component's code, which may import more when they are called."""
+    parts = code.parts.values() if isinstance(code, UserFiles) else [code]
+    return [part for part in parts if isinstance(part, UserFunction)]

@@ -14,7 +14,7 @@ import jax
 
 import uat_jax
 
-from .. import files, provenance, sweep
+from .. import files, provenance, sweep, userfiles, userimports
 from ..components import GROUPS
 from ..config import Config
 from ..plan import Job
@@ -41,6 +41,7 @@ def take(folder: Path, jobs: Sequence[Job], config_dirs: Sequence[Path]) -> None
         for root in roots
         if (root / name).is_file() and (root / name).read_bytes() == text
     }
+    texts |= _imported(jobs)
     for path, text in texts.items():
         files.write(_under(folder / "files", path), text)
     overlays = {path for top in config_dirs for path in top.resolve().glob("*/**/*.yaml")}
@@ -132,6 +133,18 @@ def _sources(jobs: Sequence[Job]) -> set[tuple[str, bytes]]:
         (name.split("/", cut)[-1], text)
         for name, text in found
         for cut in range(name.count("/") + 1)
+    }
+
+
+def _imported(jobs: Sequence[Job]) -> dict[Path, bytes]:
+    """The Python files that the user's functions have imported, from whichever folder."""
+    code = [one for job in jobs for one in (*job.code.values(), job.study_code) if one]
+    return {
+        path.resolve(): function.files[name]
+        for one in code
+        for function in userfiles.functions(one)
+        for name, path in function.sources.origins.items()
+        if userimports.is_users(path)
     }
 
 

@@ -32,8 +32,8 @@ def work(folder: Path, task: str, cluster: Cluster | None = None, device: int | 
         jobs = plan(configs, at.relocate)
         if [job.name for job in jobs] != wanted["jobs"]:
             raise InputError(
-                "An installed package that the runs use has changed since they were submitted. "
-                "Repeat the command."
+                "An installed package that the runs use, or a file that they import by its "
+                "absolute path, has changed since they were submitted. Repeat the command."
             )
         if (folder / "search.json").exists():
             given = files.read_json(folder / "search.json")
