@@ -3,10 +3,22 @@
 import difflib
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 
 
 class InputError(ValueError):
     """Something that the user can mend. The message names the cause and the remedy."""
+
+
+class DamagedFile(InputError):
+    """A file that we wrote no longer holds what it should."""
+
+    def __init__(self, path: Path, remedy: str) -> None:
+        super().__init__(path, remedy)
+
+    def __str__(self) -> str:
+        path, remedy = self.args
+        return f"{path} is damaged. {remedy}"
 
 
 class RunError(RuntimeError):

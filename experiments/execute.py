@@ -14,7 +14,7 @@ import numpy as np
 from tqdm import tqdm
 
 from . import interrupts, processes, status, view
-from .errors import InputError, RunError, describe
+from .errors import InputError, RunError, describe, warn
 from .evaluate import Row, evaluate
 from .plan import Job
 from .problem import numerics
@@ -76,7 +76,7 @@ def _complete(job: Job, title: str, tracker: Tracker) -> None:
         return
     run, shapes = job.run, job.learner.shapes
     if lead(lambda: run.finished):
-        leaves = lead(lambda: jax.device_get(jax.tree.leaves(run.checkpoints.model(shapes))))
+        leaves = lead(lambda: jax.device_get(jax.tree.leaves(run.model(shapes))))
         params = jax.tree.unflatten(jax.tree.structure(shapes), map(jnp.asarray, leaves))
     else:
         params = _train(job, title, tracker)
@@ -85,6 +85,8 @@ def _complete(job: Job, title: str, tracker: Tracker) -> None:
         if lead(partial(run.has_evaluation, name)):
             continue
         processes.stop_if_asked()
+        for path in run.damaged([name]):
+            warn(f"{path} is damaged, so the model is evaluated again.")
         try:
             if "study.name" in settings:
                 rows, tables = job.study.measure(job, params)
@@ -132,14 +134,23 @@ def _train(job: Job, title: str, tracker: Tracker) -> Any:
     given = job.given.model_dump(mode="json")
     lead(lambda: run.start(given, manifest | provenance(), sources, scaling))
 
-    started = logged = time.monotonic()
+    logged = counted = time.monotonic()
     # Several processes would draw over each other's bars.
     hidden = True if config.cluster.n_jobs > 1 or not processes.leading() else None
     name = title.partition(" (")[0]  # The swept settings would crowd the bar out.
     bar = tqdm(desc=name, total=config.train.steps, unit="step", leave=False, disable=hidden)
 
+    def count_seconds() -> None:
+        nonlocal counted
+        last, counted = counted, time.monotonic()
+        if processes.leading():
+            run.add_seconds(counted - last)
+
     def report(curve: Curve) -> None:
         nonlocal logged
+        # A process that is killed has no chance to count at its end.
+        if time.monotonic() - counted >= min(_LOG_SECONDS, config.train.checkpoint_seconds):
+            count_seconds()
         recent = curve[-100:]
         error = f"rel_rmse {np.linalg.norm(recent[:, 0]) / np.linalg.norm(recent[:, 1]):.2e}"
         tracker.curve(lambda first: curve_table(curve, first))
@@ -151,10 +162,11 @@ def _train(job: Job, title: str, tracker: Tracker) -> Any:
             logged = time.monotonic()
 
     try:
-        with bar:
+        with bar, ExitStack() as stack:
+            stack.callback(count_seconds)
             params, curve = train(job, run.checkpoints, report)
         with interrupts.held():
-            lead(lambda: run.finish(params, curve, time.monotonic() - started))
+            lead(lambda: run.finish(params, curve))
     except Exception as error:
         if processes.leading():
             run.fail(_reason(error))

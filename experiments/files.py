@@ -7,7 +7,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from .errors import InputError
+from .errors import DamagedFile, InputError
 
 
 def write(path: Path, content: str | bytes) -> None:
@@ -27,8 +27,11 @@ def write_json(path: Path, content: Any) -> None:
     write(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
 
-def read_json(path: Path) -> Any:
-    return json.loads(path.read_bytes())
+def read_json(path: Path, remedy: str = "Restore it, or delete it.") -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise DamagedFile(path, remedy) from error
 
 
 def require_writable(folder: Path) -> None:

@@ -34,14 +34,14 @@ class Run:
         self.path, self.manifest, self._settings = run.path, run.manifest(), run.config()
         self.config = DictConfig(_as_literal(self._settings))
         scaling = run.path / "scaling.json"
-        self.scaling = files.read_json(scaling) if scaling.exists() else None
+        self.scaling = files.read_json(scaling, "Restore it.") if scaling.exists() else None
         if self.config.x64 and default_float() != "float64":
             warn(f"{run.path} was trained in float64. Set jax_enable_x64 to keep its precision.")
 
         sizes = self.manifest["d"], self.manifest["d_out"]
         make = model_builder(self._settings, *sizes, run.path / "source" / "model")
         graph, shapes = nnx.split(nnx.eval_shape(lambda: make(nnx.Rngs(0))))
-        self.model: Any = nnx.merge(graph, run.checkpoints.model(shapes))
+        self.model: Any = nnx.merge(graph, run.model(shapes))
 
     @cached_property
     def target(self) -> InContextMap:

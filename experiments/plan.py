@@ -4,11 +4,14 @@ import copy
 import hashlib
 import re
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
-from . import checks
+import jax
+
+from . import userfiles, versions
 from .adversary import Adversary
 from .components import build, user_code
 from .config import OFF, Config, canonical, flatten, hashed
@@ -97,6 +100,7 @@ class Job:
         sections = _TRAINING | {name for name, on in used.items() if on}
         settings = flatten(self.given.model_dump(mode="json", include=sections))
         settings = {key: value for key, value in settings.items() if key not in _COSMETIC}
+        self._finish_importing()
         for group, code in self.code.items():
             settings |= {f"{group}.function": code.name, f"{group}.source": _source_digest(code)}
             settings |= {
@@ -106,17 +110,37 @@ class Job:
             settings["data.contents"] = self.problem.source.contents
         return settings | {"numerics": NUMERICS}
 
+    def _finish_importing(self) -> None:
+        """Lets the user's code import all that it will, so that its files can name the run."""
+        if not self.study.trains:
+            return
+        # Building the problem has called the target and the sampler already.
+        if {"model", "optimizer"} & self.code.keys():
+            # The checks before training report a failure, and say more about it.
+            with numerics(self.config), suppress(Exception), ExitStack() as stack:
+                if isinstance(model := self.code.get("model"), UserFunction):
+                    stack.enter_context(model.running())
+                batches = jax.eval_shape(lambda: self.problem.traceable_batches(self.config, 1))
+                jax.eval_shape(jax.vmap(self.learner.loss, (None, 0)), self.learner.shapes, batches)
+        for code in self.code.values():
+            for function in userfiles.functions(code):
+                function.sources.seal()
+
     @cached_property
     def evaluations(self) -> dict[str, dict[str, Any]]:
         """The settings of the standard evaluation and then the study's, by their files' names."""
-        found = [flatten({"eval": self.config.eval.model_dump(mode="json")})]
+        standard = flatten({"eval": self.config.eval.model_dump(mode="json")})
+        standard |= versions.setting("eval", versions.of_errors(self.config.eval))
         if isinstance(self.problem.source, Half):
-            found[0]["eval.held_out"] = "half"
-        if type(self.study) is not Study:
-            found.append(found[0] | flatten({"study": self.given.study}))
-            if code := self.study_code:
-                found[1]["study.source"] = _source_digest(code)
-        return {digest(settings): settings for settings in found}
+            standard["eval.held_out"] = "half"
+        if type(self.study) is Study:
+            return {digest(standard): standard}
+        study = standard | flatten({"study": self.given.study})
+        if "version" not in self.config.study:  # A user's study may have a setting of that name.
+            study |= versions.setting("study", self.study.version)
+        if code := self.study_code:
+            study["study.source"] = _source_digest(code)
+        return {digest(standard): standard, digest(study): study}
 
     @property
     def all_settings(self) -> dict[str, Any]:
@@ -215,7 +239,6 @@ def plan(
     jobs: dict[tuple[Any, ...], Job] = {}
     for asked in configs:
         config = relocate(asked)
-        checks.check_limits(config)
         with numerics(config):
             target = {k: v for k, v in config.target.items() if f"target.{k}" not in _COSMETIC}
             key = target, config.data, config.masked, config.x64, config.precision

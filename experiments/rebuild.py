@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from . import files, results, status, sweep
+from . import files, results, status, sweep, versions
 from .components import GROUPS
 from .config import OFF, Config, Select, flatten, require_selectable
 from .errors import InputError, describe, warn
@@ -15,7 +15,8 @@ from .report import report, write_results
 from .rundir import RunDir
 from .schema import parse
 
-_UNSET = ("eval.held_out", "study.source")  # They describe an evaluation, and are no settings.
+# These describe an evaluation, and are no settings.
+_UNSET = ("eval.held_out", "study.source", *versions.KEYS)
 
 
 class StoredJob(Job):
@@ -94,15 +95,18 @@ def rebuild(folders: Sequence[Path], output_dir: Path | None, select: Select, fi
     if not any(job.done for job in jobs):
         remedy = "Run the sweep with select.keys" if jobs else "Finish the sweep"
         raise InputError(f"No run here has the results to report on. {remedy} first.")
+    _warn_of_corrections(jobs)
     report(output_dir, jobs, runs)
     return 0
 
 
 def _runs_in(folder: Path) -> list[Path]:
     """A run's folder, a folder of runs, or an output_dir."""
-    for pattern in ("manifest.json", "runs/*/manifest.json", "*/manifest.json"):
-        if found := sorted(path.parent for path in folder.glob(pattern)):
-            return found
+    if (folder / "manifest.json").exists():
+        return [folder]
+    for parent in (folder / "runs", folder):
+        if any(parent.glob("*/manifest.json")):
+            return sorted(path for path in parent.iterdir() if path.is_dir())
     if status.trained_nothing(folder):
         raise InputError(
             f"The experiment in {folder} trains nothing, so it has no runs to report on. Repeat "
@@ -132,8 +136,7 @@ def _jobs(
         beside = [
             {n: found}
             for n, found in studies.items()
-            if standard["settings"]
-            == {k: v for k, v in found["settings"].items() if k.startswith("eval.")}
+            if _eval_settings(standard) == _eval_settings(found)
         ]
         for study in beside or [{}]:
             asked = _nested([*({name: standard} | study).values()][-1]["settings"])
@@ -143,6 +146,25 @@ def _jobs(
                 asked["study"] = {"name": "none", "_target_": "experiments.studies.Study"}
             config = parse(Config, settings | asked, "")
             yield StoredJob(config, shared, run, manifest, {name: standard} | study)
+
+
+def _eval_settings(evaluation: Mapping[str, Any]) -> dict[str, Any]:
+    settings = versions.without(evaluation["settings"])
+    return {key: value for key, value in settings.items() if key.startswith("eval.")}
+
+
+def _warn_of_corrections(jobs: Sequence[Job]) -> None:
+    """Names the runs that hold only a result which this release would measure differently."""
+    outdated = {
+        job.run.path.name
+        for job in jobs
+        if versions.of(job.all_settings) < (versions.of_errors(job.config.eval), job.study.version)
+    }
+    if outdated:
+        warn(
+            f"{len(outdated)} of these runs, such as {min(outdated)}, were evaluated before a "
+            "metric was corrected. Repeat their command: it evaluates them again without training."
+        )
 
 
 def _nested(flat: Mapping[str, Any]) -> dict[str, Any]:

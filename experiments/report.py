@@ -1,5 +1,6 @@
 """The end of a sweep: results.csv, the sweep's own summary, its printed table and its figures."""
 
+import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,47 +9,83 @@ import filelock
 import pandas as pd
 
 from . import files, results, selection, status
+from .errors import DamagedFile, warn
 from .figures import Comparison, Exhibit, error_exhibits, publish
+from .figures.tables import to_csv
 from .plan import Job
 from .tracking import log_report
 from .view import View, groups
 
+# Where a command that failed reports, if the folder has the figures of one that succeeded.
+_INCOMPLETE = "incomplete"
+_FAILED_RUNS = "failed_runs"
+
 
 def conclude(jobs: Sequence[Job]) -> int:
     """Reports on a sweep that has ended, and names what it lacks. Returns the exit status."""
+    lacking = list({job.name: job for job in jobs if not job.done}.values())
     for folder in dict.fromkeys(job.config.folder for job in jobs):
-        report(folder, [job for job in jobs if job.config.folder == folder])
-    lacking = {job.name: job for job in jobs if not job.done}.values()
+        failed = [job.run.path.name for job in lacking if job.config.folder == folder]
+        report(folder, [job for job in jobs if job.config.folder == folder], failed=failed)
     if lacking:
         print(f"\nerror: {len(lacking)} failed, and no table holds them:", file=sys.stderr)
-        for job, state in zip(lacking, status.of_jobs(list(lacking)), strict=True):
+        for job, state in zip(lacking, status.of_jobs(lacking), strict=True):
             print(f"  {job.run.path}: {state.detail or state.name}", file=sys.stderr)
     return 1 if lacking else 0
 
 
-def report(output_dir: Path, jobs: Sequence[Job], runs: Sequence[results.Stored] = ()) -> None:
-    """Reports on the jobs of one folder. results.csv holds `runs`, or else all of the folder's."""
+def report(
+    output_dir: Path,
+    jobs: Sequence[Job],
+    runs: Sequence[results.Stored] = (),
+    failed: Sequence[str] = (),
+) -> None:
+    """Reports on the jobs of one folder. results.csv holds `runs`, or else all of the folder's.
+
+    `failed` names the runs that the command could not finish.
+    """
     finished, notes = selection.choose(jobs)
     notes += selection.missing_seeds(jobs)
+    if failed:
+        caption = "These runs failed, so no other table or figure holds them."
+        notes.append(Exhibit(_FAILED_RUNS, caption, pd.DataFrame({"run": failed})))
     output_dir.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(output_dir / ".lock"):  # Another sweep may share the folder.
         write_results(output_dir, runs or results.read_runs(sorted(output_dir.glob("runs/*"))))
+        # One incomplete report may replace another, unless it has nothing to show.
+        may_replace = not failed or (finished and _lists_failures(output_dir))
+        is_taken = any(output_dir.glob("tables/*.csv"))
+        folder = output_dir / _INCOMPLETE if is_taken and not may_replace else output_dir
         summary = View(finished).metrics().drop(columns="target.label", errors="ignore")
-        files.write(output_dir / "summary.csv", summary.to_csv(index=False))
         finished = [job.tuned() for job in finished]
         comparisons = list(_comparisons([job for job in finished if job.config.error_figures]))
         wide, narrow = (_exhibits(comparisons, finished, notes) for _ in range(2))
-        figures, tables = publish(wide, output_dir, narrow)
+        figures, tables = publish(wide, folder, narrow)
+        files.write(folder / "summary.csv", to_csv(summary))
+        if folder == output_dir:
+            _remove_incomplete(output_dir / _INCOMPLETE)
     for text in tables:
         print(f"\n{text}")
     print(f"\nresults: {output_dir / 'results.csv'}")
+    if folder != output_dir:
+        print(f"The earlier figures and tables stay. Those of this command are in {folder}.")
     if figures:
         print(f"figures: {figures[0]}, and the others beside it", flush=True)
         log_report(jobs[0].config, summary, figures)
 
 
+def _lists_failures(folder: Path) -> bool:
+    return (folder / "tables" / f"{_FAILED_RUNS}.csv").exists()
+
+
+def _remove_incomplete(folder: Path) -> None:
+    """A folder of that name that holds runs is the user's own."""
+    if _lists_failures(folder) and not (folder / "runs").exists():
+        shutil.rmtree(folder)
+
+
 def write_results(output_dir: Path, runs: Sequence[results.Stored]) -> None:
-    files.write(output_dir / "results.csv", results.of_runs(runs).to_csv(index=False))
+    files.write(output_dir / "results.csv", to_csv(results.of_runs(runs)))
 
 
 def _exhibits(
@@ -102,8 +139,13 @@ def _curves(jobs: Sequence[Job]) -> pd.DataFrame:
     """The training curves over the seeds, in at most 100 windows of steps."""
     curves = []
     for job in jobs:
-        curve = job.run.curve()
+        try:
+            curve = job.run.curve()
+        except DamagedFile as error:
+            warn(f"the figure of training leaves a run out. {error}")
+            continue
         windows = curve.groupby(curve.index // -(-len(curve) // 100))
         smooth = pd.DataFrame({"step": windows.step.max() + 1, "value": windows.rel_rmse.median()})
         curves.append(smooth.assign(depth=job.config.model.get("depth"), method=""))
-    return results.over_seeds(pd.concat(curves).astype({"depth": "Int64"}))
+    table = pd.concat(curves) if curves else pd.DataFrame(columns=["step", "value", "depth"])
+    return results.over_seeds(table.astype({"step": int, "value": float, "depth": "Int64"}))

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from . import versions
 from .config import OFF, canonical, hashed
 from .errors import InputError, warn
 from .rundir import RunDir
@@ -94,7 +95,10 @@ def of_runs(runs: Iterable[Stored]) -> pd.DataFrame:
 
 
 def read_runs(paths: Iterable[Path]) -> list[Stored]:
-    """Each run once, since a copy must not count as another seed. Unfinished, it has no results."""
+    """Each run once, since a copy must not count as another seed.
+
+    An unfinished run has no evaluations, and a finished one only the newest version of each.
+    """
     runs: dict[str, Stored] = {}
     spellings: dict[str, Settings] = {}
     for run in map(RunDir, paths):
@@ -104,7 +108,9 @@ def read_runs(paths: Iterable[Path]) -> list[Stored]:
         except InputError as error:
             warn(f"results.csv leaves a run out. {error}")
             continue
-        if "settings" not in manifest:
+        if not manifest:
+            if (run.checkpoints.folder / "model").exists():
+                warn(f"results.csv leaves a run out. {run.path / 'manifest.json'} is missing.")
             continue
         if "data.contents" in (settings := manifest["settings"]):
             # The same data is one setting, wherever its file lay.
@@ -118,7 +124,7 @@ def read_runs(paths: Iterable[Path]) -> list[Stored]:
             warn(f"{run.path} repeats {first.path} with other results, and is left out.")
         else:
             known.update(found)
-    return list(runs.values())
+    return [(run, manifest, versions.newest(found)) for run, manifest, found in runs.values()]
 
 
 def over_seeds(results: pd.DataFrame) -> pd.DataFrame:

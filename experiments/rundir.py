@@ -10,15 +10,19 @@ import filelock
 import numpy as np
 import pandas as pd
 import yaml
+from pydantic import BaseModel, ValidationError
 
-from . import files
+from . import files, records
 from .checkpoints import Checkpoints
-from .errors import InputError
+from .errors import DamagedFile, InputError, warn
 
 # Raise it, with a migration, when a release changes what a run folder holds.
 FORMAT = 1
 
 _YAML = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # The same, and ten times as fast.
+
+_RESTORE = "Restore it, or move its run away and repeat the command to train it again."
+_EVALUATE = "Repeat its command, which evaluates the model again."
 
 
 class RunDir:
@@ -32,18 +36,17 @@ class RunDir:
         """The manifest, or nothing if the run has not started."""
         path = self.path / "manifest.json"
         try:
-            manifest = files.read_json(path)
-            version = int(manifest["format"])
+            manifest = files.read_json(path, _RESTORE)
         except (FileNotFoundError, NotADirectoryError):
             return {}
-        except (ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{path} is damaged. Restore it, or move the run away.") from error
-        if version > FORMAT:
+        if not isinstance(manifest, dict) or not isinstance(manifest.get("format"), int):
+            raise DamagedFile(path, _RESTORE)
+        if manifest["format"] > FORMAT:
             raise InputError(
-                f"{self.path} has format {version}, and this uat-jax reads up to {FORMAT}. "
-                "Upgrade uat-jax."
+                f"{self.path} has format {manifest['format']}, and this uat-jax reads up to "
+                f"{FORMAT}. Upgrade uat-jax."
             )
-        return manifest
+        return _checked(manifest, records.Manifest, path, _RESTORE)
 
     @property
     def finished(self) -> bool:
@@ -51,7 +54,7 @@ class RunDir:
 
     def holds(self, evaluations: Iterable[str], validation: str | None) -> bool:
         """Whether the run is finished, and has these results."""
-        validated = validation is None or self._validation(validation).exists()
+        validated = validation is None or _is_readable(self._validation(validation))
         return validated and self.finished and all(map(self.has_evaluation, evaluations))
 
     @property
@@ -95,14 +98,24 @@ class RunDir:
             files.write(self.path / "source" / name, source)
         if scaling is not None:
             files.write_json(self.path / "scaling.json", scaling)
-        manifest = {"format": FORMAT, "status": "running"} | manifest
+        earlier_seconds = self.manifest().get("seconds", 0)
+        manifest = {"format": FORMAT, "status": "running", "seconds": earlier_seconds} | manifest
         files.write_json(self.path / "manifest.json", manifest)
 
-    def finish(self, params: Any, curve: np.ndarray, seconds: float) -> None:
-        self.checkpoints.save_model(params)
+    def add_seconds(self, seconds: float) -> None:
+        """Adds to the time that all attempts at training have taken."""
+        with suppress(OSError):  # The disk may be full, and training can go on.
+            self._set(seconds=round(self.manifest().get("seconds", 0) + seconds, 2))
+
+    def finish(self, params: Any, curve: np.ndarray) -> None:
+        checksum = self.checkpoints.save_model(params)
         files.write(self.path / "curve.csv", curve_table(curve).to_csv(index=False))
-        self._set(status="finished", seconds=round(seconds, 1))
+        self._set(status="finished", checksum=checksum)
         self.checkpoints.drop_progress()
+
+    def model(self, shapes: Any) -> Any:
+        """The trained parameters, in the structure of `shapes`."""
+        return self.checkpoints.model(shapes, self.manifest().get("checksum"))
 
     def fail(self, reason: str) -> None:
         with suppress(OSError):  # The disk may be full, and the reason matters more.
@@ -110,10 +123,25 @@ class RunDir:
                 self._set(status="failed", error=reason)
 
     def config(self) -> dict[str, Any]:
-        return yaml.load((self.path / "config.yaml").read_bytes(), _YAML)
+        path = self.path / "config.yaml"
+        try:
+            config = yaml.load(path.read_bytes(), _YAML)
+        except (FileNotFoundError, yaml.YAMLError) as error:
+            raise DamagedFile(path, _RESTORE) from error
+        # `cluster` is near the end, so a file that was cut short lacks it.
+        if not isinstance(config, dict) or "cluster" not in config:
+            raise DamagedFile(path, _RESTORE)
+        return config
 
     def curve(self) -> pd.DataFrame:
-        return pd.read_csv(self.path / "curve.csv")
+        path, types = self.path / "curve.csv", {"step": int, "rmse": float, "rel_rmse": float}
+        try:
+            curve = pd.read_csv(path, usecols=list(types), dtype=types)
+        except (FileNotFoundError, ValueError) as error:
+            raise DamagedFile(path, _RESTORE) from error
+        if len(curve) != self.manifest()["settings"]["train.steps"]:
+            raise DamagedFile(path, _RESTORE)
+        return curve
 
     def save_evaluation(self, name: str, evaluation: dict[str, Any]) -> None:
         files.write_json(self.path / "evaluations" / f"{name}.json", evaluation)
@@ -123,15 +151,27 @@ class RunDir:
             files.write(path, f"{reason}\n")
 
     def has_evaluation(self, name: str) -> bool:
-        return (self.path / "evaluations" / f"{name}.json").exists()
+        """A damaged one is as good as none: the model can be evaluated again."""
+        return _is_readable(self.path / "evaluations" / f"{name}.json")
+
+    def damaged(self, evaluations: Iterable[str]) -> list[Path]:
+        """The files of these evaluations that are there, but cannot be read."""
+        paths = (self.path / "evaluations" / f"{name}.json" for name in evaluations)
+        return [path for path in paths if path.exists() and not _is_readable(path)]
 
     def evaluation(self, name: str) -> dict[str, Any]:
         """Its `settings` and `rows`, and a study's `tables`."""
         return _read_result(self.path / "evaluations" / f"{name}.json")
 
     def evaluations(self) -> dict[str, dict[str, Any]]:
-        names = sorted(path.stem for path in (self.path / "evaluations").glob("*.json"))
-        return {name: self.evaluation(name) for name in names}
+        """All of them by name. A damaged one is left out with a warning."""
+        evaluations = {}
+        for path in sorted((self.path / "evaluations").glob("*.json")):
+            try:
+                evaluations[path.stem] = _read_result(path)
+            except DamagedFile as error:
+                warn(f"the tables leave an evaluation out. {error}")
+        return evaluations
 
     def save_validation(self, name: str, validation: dict[str, Any]) -> None:
         files.write_json(self._validation(name), validation)
@@ -142,11 +182,14 @@ class RunDir:
     def add_case(self, case: str) -> None:
         """Notes a case that the run serves. config.yaml names only the first."""
         path = self.path / "cases" / f"{hashlib.sha256(case.encode()).hexdigest()[:12]}.json"
-        if not path.exists():
+        try:
+            files.read_json(path)
+        except (FileNotFoundError, DamagedFile):
             files.write_json(path, case)
 
     def cases(self) -> list[str]:
-        return sorted(map(files.read_json, (self.path / "cases").glob("*.json")))
+        paths = (self.path / "cases").glob("*.json")
+        return sorted(files.read_json(path, "Repeat its command.") for path in paths)
 
     def _validation(self, name: str) -> Path:
         return self.path / "validations" / f"{name}.json"
@@ -155,12 +198,24 @@ class RunDir:
         files.write_json(self.path / "manifest.json", {"format": FORMAT} | self.manifest() | fields)
 
 
-def _read_result(path: Path) -> dict[str, Any]:
+def _checked(content: Any, record: type[BaseModel], path: Path, remedy: str) -> dict[str, Any]:
     try:
-        found = files.read_json(path)
-        return found | {"settings": dict(found["settings"]), "rows": list(found["rows"])}
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged. Delete it to evaluate again.") from error
+        record.model_validate(content)
+    except ValidationError as error:
+        raise DamagedFile(path, remedy) from error
+    return content
+
+
+def _read_result(path: Path) -> dict[str, Any]:
+    return _checked(files.read_json(path, _EVALUATE), records.Evaluation, path, _EVALUATE)
+
+
+def _is_readable(result: Path) -> bool:
+    try:
+        _read_result(result)
+    except (FileNotFoundError, NotADirectoryError, DamagedFile):
+        return False
+    return True
 
 
 def curve_table(curve: np.ndarray, first: int = 0) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from . import files
 from .cluster import queue
-from .errors import InputError
+from .errors import DamagedFile, InputError
 from .rundir import RunDir
 
 if TYPE_CHECKING:
@@ -83,7 +83,9 @@ def show(output_dir: Path) -> int:
         # A search that is still queued has no trial to record.
         listed = [] if folder.tasks and not path.exists() else files.read_json(path)
         entries = [Entry(**entry) for entry in listed]
-    except (FileNotFoundError, NotADirectoryError, ValueError, TypeError) as error:
+    except (ValueError, TypeError) as error:
+        raise DamagedFile(path, "Repeat the sweep's command, or add --dry-run to it.") from error
+    except (FileNotFoundError, NotADirectoryError) as error:
         raise InputError(
             f"{output_dir} records no sweep. Pass its output_dir, or add --dry-run to its command."
         ) from error
@@ -118,12 +120,17 @@ class _Folder:
     def state(self, entry: Entry) -> State:
         run, log = RunDir(self.path / "runs" / entry.run), _log(self.path, entry.name)
         in_use = run.in_use
-        if run.holds(entry.evaluations, entry.validation):
-            return State("finished")
+        try:
+            if run.holds(entry.evaluations, entry.validation):
+                return State("finished")
+        except DamagedFile as error:
+            return State("failed", str(error))
         with suppress(FileNotFoundError):
-            return State("failed", f"{log.read_text().splitlines()[0]} Log: {log}")
+            reason = log.read_text(errors="replace").partition("\n")[0]
+            return State("failed", f"{reason} Log: {log}")
         step = run.checkpoints.last_step()
         notes = ["trained"] if run.finished else [f"saved at step {step}"] if step else []
+        notes += [f"{path} is damaged" for path in run.damaged(entry.evaluations)]
         if entry.cluster == "slurm" and (task := self.tasks.get(entry.name)):
             if self.queued is None:
                 notes.append(f"Slurm job {task.id}, but squeue does not answer")

@@ -33,10 +33,11 @@ class Tracker:
         """Logs the steps that have not been logged. `since(step)` gives the curve from there."""
         if self.run is None:
             return
-        steps, rows = self.job.config.train.steps, since(self._next_step)
-        self._next_step += len(rows)
+        steps = self.job.config.train.steps
         stride = -(-steps // _POINTS)
         with self._guarded():
+            rows = since(self._next_step)
+            self._next_step += len(rows)
             for row in rows[(steps - 1 - rows.step) % stride == 0].to_dict("records"):
                 logged = {"train/rmse": row["rmse"], "train/rel_rmse": row["rel_rmse"]}
                 self.run.log(logged, step=row["step"])
@@ -103,7 +104,8 @@ def _receipt(job: Job) -> Path:
 def _lasting_id(receipt: Path) -> str:
     """The same id on every attempt. It is random, since wandb never reuses a deleted one."""
     folder = receipt.parents[1]
-    if not (path := folder / "ids" / receipt.name).exists():
+    path = folder / "ids" / receipt.name
+    if not path.exists() or not path.read_text():
         files.write(path, uuid.uuid4().hex[:16])
     found = path.read_text()
     # An offline run cannot be resumed, so the new attempt replaces it and logs from step 0.

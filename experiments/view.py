@@ -6,14 +6,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 
-from . import results
+from . import results, versions
 from .config import canonical
 
 if TYPE_CHECKING:
     from .plan import Job
 
 # These follow from other settings, and would only lengthen a label.
-DERIVED = ("target.source", "data.source", "model.source", "optimizer.source", "data.contents")
+DERIVED: tuple[str, ...] = (
+    "target.source",
+    "data.source",
+    "model.source",
+    "optimizer.source",
+    "data.contents",
+)
+DERIVED += versions.KEYS
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,8 @@ def ask(*command: str) -> str | None:
 
 
 def _tasks(batch: Path) -> list[Task]:
+    remedy = "Delete it once squeue shows that its jobs have ended."
     return [
         Task(own, job_name(batch), batch / "logs" / f"{own}_0_log.out", jobs)
-        for own, jobs in files.read_json(batch / "slurm.json").items()
+        for own, jobs in files.read_json(batch / "slurm.json", remedy).items()
     ]

@@ -77,6 +77,8 @@ def error_exhibits(comparison: Comparison) -> Iterator[Exhibit]:
         )
         yield Exhibit(metric, caption, rows, canvas.finish(f"{spread} {basis}"))
 
+    if comparison.curves.empty:
+        return
     canvas = Canvas(subject, 1)
     (axes,) = canvas.panels
     _lines(canvas, axes, comparison.curves, "step")

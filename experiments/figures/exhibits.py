@@ -2,9 +2,11 @@
 
 import hashlib
 import re
+import shutil
 import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import matplotlib.style
@@ -12,12 +14,19 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from .. import files
+from ..errors import DamagedFile
 from . import latex
 from .labels import for_a_table
 from .style import NARROW, STYLE, save
-from .tables import cells
+from .tables import cells, to_csv
 
 _UNSAFE = re.compile(r"[^\w.=+-]+")  # in a file's name
+_INDEX = "captions.json"
+_SUFFIXES = {
+    "figures/one-column": ("pdf", "tex"),
+    "figures": ("pdf", "png", "tex"),
+    "tables": ("csv", "tex", "txt", "json"),
+}
 
 
 class Exhibit(NamedTuple):
@@ -45,15 +54,31 @@ def publish(
 
     Returns the figures' paths and the tables to print. A generator draws in the figures' style:
     `exhibits` at the width of two columns, and `narrow`, which yields the same again, at one.
+    Nothing in the folder changes until all of them are drawn.
     """
-    figures, tables = folder / "figures", folder / "tables"
-    drawn, narrowed, written, paths, texts = {}, {}, {}, [], []
+    folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".draft-", dir=folder) as name:
+        draft = Path(name)
+        drawn, texts = _write_wide(exhibits, draft, folder)
+        _write_narrow(narrow if drawn else (), draft, folder)
+        for place, suffixes in _SUFFIXES.items():
+            _replace(draft / place, folder / place, suffixes)
+    return [folder / "figures" / f"{name}.png" for name in drawn], texts
+
+
+def _write_wide(
+    exhibits: Iterable[tuple[str, Exhibit]], draft: Path, folder: Path
+) -> tuple[list[str], list[str]]:
+    """Returns the names of the figures, and the texts to print."""
+    tables, drawn, written, texts = draft / "tables", {}, {}, []
     with matplotlib.style.context(["default", STYLE]):  # whatever the user's matplotlibrc says
         for variant, (name, caption, table, figure, text, data) in exhibits:
             name += _suffix(variant)
-            files.write(tables / f"{name}.csv", table.to_csv(index=False))
-            caption = for_a_table(caption) if figure is None else caption
-            heading = "The data of a figure. " * (figure is not None) + caption
+            files.write(tables / f"{name}.csv", to_csv(table))
+            if figure is None:
+                caption = heading = for_a_table(caption)
+            else:
+                heading = f"The data of a figure. {caption}"
             files.write(tables / f"{name}.tex", latex.table(_label(folder, name), heading, table))
             written[name] = caption
             if text is not None:
@@ -63,23 +88,27 @@ def publish(
                 printed = cells(table).to_string(index=False)
                 texts.append(f"{textwrap.fill(caption, 100)}\n\n{printed}")
             else:
-                paths.append(save(figure, figures, name))
-                _write_float(folder, Path("figures"), name, caption, wide=True)
+                save(figure, draft / "figures", name)
+                _write_float(draft, folder, Path("figures"), name, caption, wide=True)
                 drawn[name] = caption
             if data is not None:
-                files.write_json(path := tables / f"{name}.json", data)
-                texts.append(f"as JSON: {path}")
+                files.write_json(tables / f"{name}.json", data)
+                texts.append(f"as JSON: {folder / 'tables' / name}.json")
+    files.write_json(tables / _INDEX, written)
+    files.write_json(draft / "figures" / _INDEX, drawn)
+    return list(drawn), texts
+
+
+def _write_narrow(exhibits: Iterable[tuple[str, Exhibit]], draft: Path, folder: Path) -> None:
+    place, drawn = Path("figures", "one-column"), {}
     with matplotlib.style.context(["default", NARROW]):
-        for variant, (name, caption, _, figure, *_) in narrow if drawn else ():
+        for variant, (name, caption, _, figure, *_) in exhibits:
             if figure is not None:
                 name += _suffix(variant)
-                save(figure, figures / "one-column", name, ["pdf"])
-                _write_float(folder, Path("figures", "one-column"), name, caption, wide=False)
-                narrowed[name] = caption
-    _replace_index(figures / "one-column", narrowed, ("pdf", "tex"))
-    _replace_index(figures, drawn, ("pdf", "png", "tex"))
-    _replace_index(tables, written, ("csv", "tex", "txt", "json"))
-    return paths, texts
+                save(figure, draft / place, name, ["pdf"])
+                _write_float(draft, folder, place, name, caption, wide=False)
+                drawn[name] = caption
+    files.write_json(draft / place / _INDEX, drawn)
 
 
 def _label(folder: Path, name: str) -> str:
@@ -87,20 +116,29 @@ def _label(folder: Path, name: str) -> str:
     return _UNSAFE.sub("_", f"{folder.resolve().name}-{name}")
 
 
-def _write_float(folder: Path, place: Path, name: str, caption: str, wide: bool) -> None:
+def _write_float(
+    draft: Path, folder: Path, place: Path, name: str, caption: str, wide: bool
+) -> None:
     top = folder.resolve().name
     # LaTeX cannot be given every name, and then looks for the figure in the folder itself.
     path = Path("" if _UNSAFE.search(top) else top, place, f"{name}.pdf").as_posix()
     text = latex.figure(_label(folder, name), caption, path, wide)
-    files.write(folder / place / f"{name}.tex", text)
+    files.write(draft / place / f"{name}.tex", text)
 
 
-def _replace_index(folder: Path, captions: dict[str, str], suffixes: Sequence[str]) -> None:
-    index = folder / "captions.json"
-    for name in files.read_json(index).keys() - captions.keys() if index.exists() else ():
-        for suffix in suffixes:
-            (folder / f"{Path(name).name}.{suffix}").unlink(missing_ok=True)
-    files.write_json(index, captions)
+def _replace(draft: Path, folder: Path, suffixes: Sequence[str]) -> None:
+    """Moves the draft's files into the folder, and removes the others that its index names."""
+    try:
+        earlier = files.read_json(folder / _INDEX)
+    except (FileNotFoundError, DamagedFile):
+        earlier = {}
+    new = {path.name for path in draft.iterdir() if path.is_file()}
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in new:
+        shutil.move(draft / name, folder / name)
+    for name in earlier if isinstance(earlier, dict) else ():
+        for stale in {f"{Path(name).name}.{suffix}" for suffix in suffixes} - new:
+            (folder / stale).unlink(missing_ok=True)
 
 
 def _suffix(variant: str) -> str:

@@ -1,5 +1,6 @@
 """A table as a reader sees it, whether printed, in LaTeX or in the report."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,21 @@ import pandas as pd
 MOST_ROWS = 200
 _NAMES = {"seeds": "number of seeds", "by": "order", "of": "quantity"}
 _TEXT = ("run", "target", "model", "series", "case", "setting")
+_FORMULA = re.compile(r"'*\s*[-+=@].")
+
+
+def to_csv(table: pd.DataFrame) -> str:
+    """The table's CSV. Text that a spreadsheet would run as a formula gets an apostrophe first."""
+    table = table.rename(columns=_as_text)
+    for column in table.select_dtypes(exclude=["number", "bool"]):
+        cells = table[column].astype(object)
+        table[column] = pd.Series([_as_text(cell) for cell in cells], table.index, dtype=object)
+    return table.to_csv(index=False)
+
+
+def _as_text(cell: Any) -> Any:
+    is_formula = isinstance(cell, str) and _FORMULA.match(cell) and not is_number(cell)
+    return f"'{cell}" if is_formula else cell
 
 
 def read(path: Path) -> pd.DataFrame:
@@ -18,6 +34,7 @@ def read(path: Path) -> pd.DataFrame:
         table = pd.read_csv(path, dtype=str, keep_default_na=False, na_values=[""])
     except pd.errors.EmptyDataError:
         return pd.DataFrame()
+    table = table.replace(f"^'(?={_FORMULA.pattern})", "", regex=True)
     measured = [c for c in table if "." not in c and numeric(table[c].dropna())]
     return table.assign(**{c: pd.to_numeric(table[c], errors="coerce") for c in measured})
 

@@ -39,10 +39,13 @@ class Study:
         shown: The settings, or their first letters, that one figure holds several values of. Any
             other setting that is swept gets figures of its own.
         trains: If false, nothing is trained or measured, and `exhibits` does all the work.
+        version: Raise it when a correction changes what `measure` gives. Finished runs are then
+            measured again without training, and tables show only the newest version.
     """
 
     shown: ClassVar[tuple[str, ...]] = ("masked", "model.")
     trains: ClassVar[bool] = True
+    version: ClassVar[int] = 1
 
     def __init__(self) -> None:
         pass
