@@ -109,9 +109,8 @@ def evaluate(
     for n, judged, atoms, method in exams:
         answers = in_pieces(predict, judged, judged.mu.n).astype(np.float64)
         y, share = np.asarray(judged.y, np.float64), np.asarray(judged.share, np.float64)
-        errors = np.where(share > 0, np.linalg.norm(answers - y, axis=-1), 0)
-        if not np.isfinite(errors).all():
-            raise RunError(f"the model's output is not finite on a context of {n} tokens.")
+        errors = query_errors(answers, judged)
+        _require_finite(errors, n)
         if total := (share * (y**2).sum(-1)).sum():
             yield Row(n, "rel_rmse", np.sqrt((share * errors**2).sum() / total), len(y), method)
         else:
@@ -123,13 +122,22 @@ def evaluate(
         yield _w2_output(n, images[: len(few.y)], few, settings)
 
 
+def query_errors(answers: Answers, examples: Example) -> Float[np.ndarray, "contexts m"]:
+    """‖model − target‖ at each query, in float64, and 0 at padding."""
+    differences = np.asarray(answers, np.float64) - np.asarray(examples.y, np.float64)
+    return np.where(np.asarray(examples.share) > 0, np.linalg.norm(differences, axis=-1), 0)
+
+
+def _require_finite(values: np.ndarray, n: int) -> None:
+    if not np.isfinite(values).all():
+        raise RunError(f"the model's output is not finite on a context of {n} tokens.")
+
+
 def lp_error(answers: Answers, exam: Exam, p: float) -> Row:
     """(mean ‖model − target‖^p)^{1/p}, over the contexts and their tokens, as the floors are."""
     share = np.asarray(exam.judged.share, np.float64)
-    errors = np.linalg.norm(answers.astype(np.float64) - exam.judged.y, axis=-1)
-    errors = np.where(share > 0, errors, 0)
-    if not np.isfinite(errors).all():
-        raise RunError(f"the model's output is not finite on a context of {exam.n} tokens.")
+    errors = query_errors(answers, exam.judged)
+    _require_finite(errors, exam.n)
     unit = errors.max() or 1  # keeps a high power in range
     value = unit * (share * (errors / unit) ** p).sum(-1).mean() ** (1 / p)
     return Row(exam.n, "lp_error", value, len(errors), f"p = {p:g}, {exam.method}")
@@ -146,8 +154,7 @@ def _w2_output(n: int, images: Answers, examples: Example, settings: Eval) -> Ro
             chosen = rng.choice(m, settings.max_queries, p=weights / weights.sum())
             weights = np.ones(len(chosen))
         image = np.where(weights[:, None] > 0, image[chosen], 0)
-        if not np.isfinite(image).all():
-            raise RunError(f"the model's output is not finite on a context of {n} tokens.")
+        _require_finite(image, n)
         clouds = Measure(image, weights), Measure(y[chosen], weights)
         distances.append(wasserstein(*clouds, method=settings.w2_method))
     method: str = settings.w2_method

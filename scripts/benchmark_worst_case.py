@@ -3,7 +3,7 @@
     .venv/bin/python scripts/benchmark_worst_case.py outputs/worst_case/runs/*
 
 The random contexts come from the built-in generator, each with all the queries of one training
-example. At the atoms, only those that hold 1/n of the mass that they see count, as in the search.
+example.
 """
 
 import argparse
@@ -25,10 +25,7 @@ def sampled(run: Any) -> float:
         mu = truncate(keys[0], Generated(config.data.dim, config.masked)(keys[1], n), 1)
         example = ask(run.target, mu, keys[2], config.queries, n)
         errors = jnp.linalg.norm(example.answer(run.model) - example.y, axis=1)
-        if config.queries == "atoms":
-            seen = 1 if mu.times is None else (mu.times[None] <= mu.times[:, None]) @ mu.weights
-            errors *= mu.weights >= (1 - 1e-6) * seen / n
-        return errors.max()
+        return jnp.where(example.share > 0, errors, 0).max()
 
     keys = jax.random.split(jax.random.key(0), (100_000, 3))
     return float(jax.jit(lambda keys: jax.lax.map(largest, keys, batch_size=250).max())(keys))
@@ -48,6 +45,7 @@ def main() -> None:
             key=jax.random.key(0),
             masked=config.masked,
             queries=config.queries,
+            heavy_query=False,
         )
         cells = run.path.name, config.masked, config.queries, f"{found.error:.3g}"
         print("|", " | ".join(map(str, cells)), f"| {sampled(run):.3g} |", flush=True)

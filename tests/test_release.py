@@ -7,13 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from experiments import plan, sweep
+from experiments import plan, sweep, versions
 from experiments.config import flatten
 
 from .public import accepts_calls_of, arguments
 
 RELEASE = Path(__file__).with_name("stored") / "release-5ae60c4"
 RUNS, PUBLIC = (json.loads((RELEASE / name).read_bytes()) for name in ("runs.json", "public.json"))
+# The studies whose evaluations have a new version, and differ in nothing else.
+CORRECTED = {"worst_case"}
 
 
 @pytest.mark.parametrize("budget", ["smoke", "default", "paper"])
@@ -22,7 +24,11 @@ def test_runs_and_evaluations_keep_their_names(experiment, budget):
     seeds = ["seed=0"] if budget == "paper" else []  # All of them would take minutes to name.
     names = {}
     for job in plan.plan(sweep.expand([f"+exp={experiment}", f"budget={budget}", *seeds])):
-        names.setdefault(job.run.path.name, set()).update(job.evaluations)
+        for name, settings in job.evaluations.items():
+            if settings.get("study.name") in CORRECTED:
+                assert name not in RUNS[experiment][budget][job.run.path.name]
+                name = plan.digest(versions.without(settings))
+            names.setdefault(job.run.path.name, set()).add(name)
     assert names == {run: set(text.split()) for run, text in RUNS[experiment][budget].items()}
 
 

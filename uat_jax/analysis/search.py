@@ -50,6 +50,7 @@ def worst_case(
     C: float | None = None,
     starts: int = 128,
     steps: int = 400,
+    heavy_query: bool = True,
 ) -> Witness:
     """The largest ‖f − g‖ that a search finds, over contexts in [−1, 1]^d and their queries.
 
@@ -64,12 +65,13 @@ def worst_case(
         d, n: The dimension, and the most atoms in a context.
         key: Fixes the search.
         masked: Whether contexts have times, in [0, 1]. The query always sees some mass.
-        queries: "domain" for anywhere in the cube, or "atoms" for an atom, at its own time, that
-            holds at least 1/n of the mass that it sees.
+        queries: "domain" for anywhere in the cube, or "atoms" for an atom, at its own time.
         sigma, C: Keep to contexts with that much mass at time 0, and that are C-Lipschitz.
         starts, steps: The search evaluates both maps starts × steps times.
+        heavy_query: Whether a queried atom must hold at least 1/n of the mass that it sees, as
+            each of n equal tokens does. If false, it may have any weight above 0.
     """
-    space = SearchSpace(d, n, masked, queries, sigma, C)
+    space = SearchSpace(d, n, masked, queries, sigma, C, heavy_query)
     require_positive(starts=starts, steps=steps)
 
     def run(key: PRNGKeyArray) -> Probe:

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, PRNGKeyArray
 
 from ..arrays import default_float, divide, require_positive
+from ..errors import ArgumentError
 from ..maps import InContextMap, Outputs
 from ..measure import Measure
 from .regularity import slow_down
@@ -57,15 +59,16 @@ class SearchSpace:
     queries: str = "domain"
     sigma: float | None = None
     C: float | None = None
+    heavy_query: bool = True
 
     def __post_init__(self) -> None:
         require_positive(d=self.d, n=self.n)
         if self.queries not in ("domain", "atoms"):
-            raise ValueError(f'queries must be "domain" or "atoms", got {self.queries!r}.')
+            raise ArgumentError(f'queries must be "domain" or "atoms", got {self.queries!r}.')
         if not self.masked and (self.sigma is not None or self.C is not None):
-            raise ValueError("sigma and C restrict contexts with times: pass masked=True.")
+            raise ArgumentError("sigma and C restrict contexts with times: pass masked=True.")
         if not (0 <= (self.sigma or 0) <= 1 and 0 <= (self.C or 0) < math.inf):
-            raise ValueError(f"sigma must lie in [0, 1] and C in [0, ∞), got {self}.")
+            raise ArgumentError(f"sigma must lie in [0, 1] and C in [0, ∞), got {self}.")
 
     def noise(self, key: PRNGKeyArray, count: int) -> Float[Array, "count n+4 2*d+8"]:
         """All that `draw` and `mutate` need, at once: the generator is slow to compile."""
@@ -83,6 +86,32 @@ class SearchSpace:
             rows[None, :-1, 0] < counts[:, None],
             jnp.zeros((6, self.n + 1), dtype),
         )
+
+    def encode(self, probe: Probe) -> Coordinates:
+        """The coordinates of a concrete probe. With `queries="atoms"`, its query must be an atom.
+
+        Points beyond the cube are clipped to it, and times beyond [0, 1] give way to their ranks.
+        """
+        mu, x, t = jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), probe)
+        atoms = np.flatnonzero(mu.weights > 0)
+        if len(atoms) > self.n:
+            raise ArgumentError(f"The context has {len(atoms)} atoms, and the space only {self.n}.")
+        times = np.zeros(mu.n + 1) if t is None else np.concatenate([t, mu.times])
+        if self.queries == "atoms":
+            is_query = (mu.points[atoms] == x).all(1) & (times[1:][atoms] == times[0])
+            atoms = atoms[np.argsort(~is_query, kind="stable")]
+        rows = np.resize(atoms, self.n)  # The spare rows are absent copies.
+        times = times[[0, *(rows + 1)]]
+        if times.min() < 0 or times.max() > 1:
+            ranks = np.unique(times, return_inverse=True)[1]
+            times = ranks / max(ranks.max(), 1)
+        dtype = default_float()
+        smooth = Smooth(
+            jnp.asarray(np.concatenate([x, mu.points[rows]]), dtype),
+            jnp.asarray(np.log(mu.weights[rows]), dtype),
+        )
+        present = jnp.arange(self.n) < len(atoms)
+        return Coordinates(self.project(smooth), present, jnp.asarray(times, dtype))
 
     def draw(self, noise: Float[Array, "n+4 2*d+8"]) -> Coordinates:
         """A random context: few atoms or many, tight or wide, inside or at the corners."""
@@ -165,7 +194,7 @@ class SearchSpace:
     def _weights(self, weights: Array, times: Array, t: Array) -> tuple[Array, Bool[Array, ""]]:
         """Gives time 0 its share of the mass, and a queried atom its share of what it sees."""
         sigma, others = self.sigma or 0, (times <= t) & (jnp.arange(self.n) > 0)
-        share = 1 / max(self.n - 1, 1) if self.queries == "atoms" else 0
+        share = 1 / max(self.n - 1, 1) if self.queries == "atoms" and self.heavy_query else 0
         # Added and not clipped to, so that the atom's own logit keeps a gradient.
         weights = weights.at[0].add(_MARGIN * share * (weights * others).sum())
         for _ in range(0 if not sigma else 8 if share else 1):
