@@ -10,15 +10,13 @@ from uat_jax import Measure, law_violations
 from uat_jax.laws import LAWS
 
 from . import constructed, memory, positions
+from .checkpoints import require_orbax
 from .config import Config
 from .errors import InputError, describe, warn
 from .evaluate import context_count, contexts_at_once, query_count, require_valid, sizes
 from .learner import Learner
 from .problem import Example, Problem, ask
 from .train import steps_per_scan
-
-MAX_DEPTH = 256
-MAX_TOKENS = 2**24
 
 _UNLEARNABLE = {
     "order": "depends on the order of the atoms",
@@ -44,13 +42,11 @@ def check_device(config: Config) -> None:
         )
 
 
-def check_limits(config: Config) -> None:
-    """Limits beyond which even finding the memory that a run needs would take too long."""
-    for group in ("model", "target"):
-        if getattr(config, group).get("depth", 0) > MAX_DEPTH:
-            raise InputError(f"{group}.depth can be at most {MAX_DEPTH}.")
-    if max(config.train.tokens, *config.eval.sizes) > MAX_TOKENS:
-        raise InputError(f"train.tokens and eval.sizes can be at most {MAX_TOKENS:,}.")
+def check_libraries() -> None:
+    """Imports what saving and evaluating need, so that a broken one costs no training."""
+    import uat_jax.transport.exact  # noqa: F401
+
+    require_orbax()
 
 
 def check_start(config: Config, problem: Problem, learner: Learner) -> None:

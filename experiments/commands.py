@@ -1,17 +1,13 @@
-"""Runs an experiment: trains its sweep, evaluates it, and writes a table and figures."""
+"""The command line: its subcommands and their arguments."""
 
 import argparse
-import os
-import signal
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
 
-from . import files, interrupts, sweep
+from . import files, sweep
 from .config import Select
-from .errors import InputError
 from .schema import parse
 from .search import Search
 
@@ -33,22 +29,11 @@ _REPRODUCE_KEYS = """keys:
   any other key is passed to every experiment"""
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """The exit status: 0 if every run finished, 1 if one failed, 2 for bad input."""
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
+def dispatch(arguments: Sequence[str]) -> int:
+    """Carries out a command line, and returns its exit status."""
     commands = {"status": _status, "report": _report, "reproduce": _reproduce}
     command = commands.get(arguments[0] if arguments else "")
-    try:
-        with interrupts.handled():
-            return command(arguments[1:]) if command else _sweep(arguments)
-    except (InputError, OSError) as error:
-        if os.environ.get("HYDRA_FULL_ERROR") == "1":
-            raise
-        print(f"error: {error}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt as stop:
-        print("\ninterrupted. The same command goes on from here.", file=sys.stderr)
-        return 128 + getattr(stop, "number", signal.SIGINT)
+    return command(arguments[1:]) if command else _sweep(arguments)
 
 
 def _sweep(arguments: Sequence[str]) -> int:
@@ -129,7 +114,7 @@ def _parser() -> argparse.ArgumentParser:
     groups = [f"  {'+' * (g == 'exp')}{g}={'|'.join(sweep.options(g))}" for g in _GROUPS]
     parser = argparse.ArgumentParser(
         prog="uat-jax",
-        description=__doc__,
+        description="Runs an experiment: trains its sweep, evaluates it, and writes its figures.",
         epilog="\n".join([_EXAMPLES, *groups]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -138,7 +123,3 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--dry-run", action="store_true", help="list the runs and their states")
     parser.add_argument("--multirun", "-m", action="store_true", help="not needed: all is a sweep")
     return parser
-
-
-if __name__ == "__main__":
-    sys.exit(main())

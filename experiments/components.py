@@ -7,6 +7,7 @@ import importlib.util
 import inspect
 import typing
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -61,19 +62,21 @@ def builder(
 
     `code` is what `user_code` has read already, to name a run. The run is then made of just that.
     """
-    own = isinstance(code, UserFunction)
-    factory = code.function if own else _locate(group, component, saved_code)
+    code = code or own_code(group, component, saved_code)
+    is_users = isinstance(code, UserFunction)
+    factory = code.function if is_users else _locate(group, component)
     accepted = _parameters(factory)
     arguments = {k: v for k, v in component.items() if k not in _DESCRIPTIVE[group]}
-    if found := (not own and code) or _user_files(group, component, factory, saved_code):
+    if found := (not is_users and code) or _user_files(group, component, factory, saved_code):
         arguments |= found.parts
 
     def make(**supplied: Any) -> Any:
+        from uat_jax.errors import ArgumentError  # It imports JAX, as any component does.
+
         try:
-            return factory(**arguments, **{k: v for k, v in supplied.items() if k in accepted})
-        except InputError:
-            raise
-        except ValueError as error:
+            with code.running() if is_users else nullcontext():
+                return factory(**arguments, **{k: v for k, v in supplied.items() if k in accepted})
+        except ArgumentError as error:
             raise InputError(f"{group}={component['name']}: {error}") from error
 
     return make
@@ -94,10 +97,8 @@ def own_code(
     return UserFunction(f"{group}._target_", f"{module}:{name}", saved)
 
 
-def _locate(
-    group: str, component: Mapping[str, Any], saved: Path | None = None
-) -> Callable[..., Any]:
-    if code := own_code(group, component, saved):
+def _locate(group: str, component: Mapping[str, Any]) -> Callable[..., Any]:
+    if code := own_code(group, component):
         return code.function
     path = str(component.get("_target_"))
     if path.startswith("experiments."):  # Ours, even where the user's own package hides it.
@@ -124,6 +125,12 @@ def _parameters(factory: Callable[..., Any]) -> dict[str, tuple[Any, Any]]:
         for name, p in inspect.signature(function).parameters.items()
         if name != "self" and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
     }
+
+
+def setting_names(group: str, component: Mapping[str, Any]) -> set[str]:
+    """The keys that a component can have."""
+    arguments = _parameters(_locate(group, component)).keys() - set(_SUPPLIED[group])
+    return {*_DESCRIPTIVE[group], *arguments}
 
 
 def complete(group: str, component: Component) -> Component:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from uat_jax.analysis import SumOfProducts, compile_products, fit_products
 from uat_jax.analysis.construction import require_room
+from uat_jax.errors import ArgumentError
 
 from .compilation import jit
 from .config import Config
@@ -25,7 +26,7 @@ def check(config: Config, problem: Problem, learner: Learner) -> None:
     model: Any = learner.model(learner.shapes)
     try:
         require_room(model, problem.d, problem.d_out, config.model.get("depth", 1))
-    except ValueError as error:
+    except ArgumentError as error:
         remedy = "Set baselines=[]" if config.model["name"] in config.baselines else "Change it"
         raise InputError(
             f"model={config.model['name']}: {error} {remedy}, or set train.init=random."

@@ -42,7 +42,9 @@ def launch(configs: Sequence[Config], search: Search | None) -> int:
 
 
 def dry_run(configs: Sequence[Config], search: Search | None) -> int:
-    jobs = [job for job in plan(configs) if job.study.trains]
+    planned = plan(configs)
+    _print_notes(planned)
+    jobs = [job for job in planned if job.study.trains]
     if search:
         keys = ", ".join(search.space)
         print(f"{search.settings.trials} trials over {keys}. Each has runs like these:")
@@ -111,10 +113,15 @@ def _submit(configs: Sequence[Config], search: Search | None) -> int:
     return slurm.run(jobs, search)
 
 
-def _announce(jobs: Sequence[Job]) -> list[Job]:
-    """Says what there is to do, and returns the jobs that are not done."""
+def _print_notes(jobs: Sequence[Job]) -> None:
+    """Says how the data was read."""
     for note in dict.fromkeys(note for job in jobs for note in job.problem.source.notes):
         print(f"data: {note}")
+
+
+def _announce(jobs: Sequence[Job]) -> list[Job]:
+    """Says what there is to do, and returns the jobs that are not done."""
+    _print_notes(jobs)
     done = lead(lambda: [job.done for job in jobs])
     if any(job.study.trains for job in jobs):
         print(f"runs: {len(jobs)}, of which {sum(done)} already finished", flush=True)

@@ -19,6 +19,8 @@ def preflight(jobs: Sequence["Job"], here: bool = True) -> None:
 
     Unless they are to run `here`, it leaves out what depends on the devices or needs them.
     """
+    if jobs:
+        checks.check_libraries()
     for job in jobs:
         with numerics(job.config):
             checks.check_start(job.config, job.problem, job.learner)

@@ -12,6 +12,7 @@ from jax.tree_util import Partial
 from jaxtyping import Float, Int, PRNGKeyArray, Real
 
 from uat_jax import InContextMap, Measure
+from uat_jax.errors import ArgumentError
 
 from .compilation import jit
 from .components import build
@@ -93,9 +94,7 @@ class Problem:
             self.d_out: int = jax.eval_shape(
                 lambda sample: self.target(sample(jax.random.key(0), n)), self.sampler
             ).shape[1]
-        except InputError:
-            raise
-        except ValueError as error:
+        except ArgumentError as error:
             raise InputError(f"{error} Change data.dim, the data or the target.") from error
 
     @property

@@ -1,7 +1,7 @@
 """Checks settings against their types, with messages that name the key."""
 
 import typing
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from pydantic import (
@@ -39,7 +39,11 @@ def parse(schema: type[_Model], settings: Mapping[str, Any], prefix: str) -> _Mo
         for part in path[:-1]:
             section = section.model_fields[part].annotation
         known = [key.removesuffix(path[-1]) + name for name in section.model_fields]
-        if key in ("target.function", "data.function", "model.kernel", "model.mask"):
-            raise InputError(f"There is no setting {key} here. Add {key.split('.')[0]}=custom.")
-        raise InputError(f"There is no setting {key}. {choices(key, known) if known else ''}")
+        raise InputError(unknown_setting(key, known))
     raise InputError(f"{key}={error['input']!r} is not allowed. {error['msg']}.")
+
+
+def unknown_setting(key: str, known: Collection[str]) -> str:
+    if key in ("target.function", "data.function", "model.kernel", "model.mask", "model.mixer"):
+        return f"There is no setting {key} here. Add {key.split('.')[0]}=custom."
+    return f"There is no setting {key}. {choices(key, known) if known else ''}"

@@ -13,6 +13,7 @@ from typing import Any
 from . import sweep
 from .config import Config, flatten, require_selectable
 from .errors import InputError
+from .limits import check_run_count
 
 
 class Search:
@@ -35,6 +36,7 @@ class Search:
         self.at({key: span.end for key, span in self.space.items()})  # Both ends must be allowed.
         self.lowest = self.at({key: span.start for key, span in self.space.items()})
         self.settings = self.lowest[0].select
+        check_run_count(self.settings.trials * len(self.lowest))
 
     def at(self, values: Mapping[str, float]) -> list[Config]:
         """The sweep of one trial. The searched keys are among those that it selects."""

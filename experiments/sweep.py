@@ -12,22 +12,21 @@ from typing import Any
 
 import hydra
 import yaml
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import IntervalSweep, Override, Quote, QuotedString
+from hydra.core.override_parser.types import IntervalSweep, Override
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from .components import GROUPS, setting_names
 from .config import Config, Select, canonical, flatten, validate
 from .errors import InputError, choices
+from .limits import check_limits, check_run_count
+from .overrides import count, parse, product, quote
+from .schema import unknown_setting
 
 _PACKAGE = Path(__file__).parent
 CONF = _PACKAGE / "_conf" if (_PACKAGE / "_conf").is_dir() else _PACKAGE.with_name("conf")
 
-# Values of these keys are text as typed, whatever commas or brackets they hold.
-_TEXT = {"output_dir", "target.label", "data.delimiter", "data.decimal", "data.date_format"}
-_TEXT |= {f"cluster.{key}" for key in ("partition", "constraint", "exclude", "gres", "comment")}
 _COMPOSED = ("hydra.searchpath", "hydra.sweeper.params", "hydra.mode")
 
 
@@ -51,11 +50,7 @@ def expand(arguments: Sequence[str], folders: Sequence[Path] = ()) -> list[Confi
     """
     _check_folders(folders)
     try:
-        configs = [
-            config
-            for typed in _product([_parse(argument) for argument in arguments])
-            for config in _runs(typed, tuple(folders))
-        ]
+        configs = _configs([parse(argument) for argument in arguments], tuple(folders))
     except MissingMandatoryValue as error:
         raise InputError(f"{error.full_key} has no value. Set {error.full_key}=VALUE.") from error
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
@@ -86,26 +81,83 @@ def require_settings(keys: Iterable[str], known: Collection[str]) -> None:
 def intervals(arguments: Sequence[str]) -> dict[str, Any]:
     """The keys that are given as `interval(low,high)`, which a search fills in."""
     try:
-        values = {o.key_or_group: o.value() for o in map(_parse, arguments)}
+        values = {o.key_or_group: o.value() for o in map(parse, arguments)}
     except HydraException:
         return {}  # `expand` says what is wrong.
     return {key: value for key, value in values.items() if isinstance(value, IntervalSweep)}
 
 
-def _runs(typed: list[Override], folders: tuple[Path, ...]) -> Iterator[Config]:
+def _configs(arguments: list[Override], folders: tuple[Path, ...]) -> list[Config]:
+    check_run_count(count(arguments))
+    combinations = product(arguments)
+    check_run_count(len(combinations) * _run_count(combinations[0], folders))
+    keys = _TypedKeys(arguments, folders)
+    configs = [config for typed in combinations for config in _runs(typed, keys, folders)]
+    keys.require_all_used()
+    return configs
+
+
+def _run_count(typed: list[Override], folders: tuple[Path, ...]) -> int:
+    """The runs of the experiment's own sweep and its cases, without the baselines."""
+    given = {override.key_or_group for override in typed}
+    swept = _overrides(_compose(typed, folders).hydra.sweeper.params or {}, given)
+    total = 0
+    for case in product([o for o in swept if o.key_or_group == "case"]):
+        composed = _compose([*case, *typed], folders)
+        params = (composed.get("cases") or {}).get(composed.case) or {}
+        total += count([*swept, *case, *_overrides(params, given)])
+    return total
+
+
+class _TypedKeys:
+    """Where a sweep holds several models, targets or the like, a key goes to those that have it."""
+
+    def __init__(self, arguments: list[Override], folders: tuple[Path, ...]) -> None:
+        self._folders = folders
+        self._typed = {override.key_or_group for override in arguments}
+        self._swept = {o.key_or_group for o in arguments if o.is_sweep_override()}
+        self._used: set[str] = set()
+        self._passed_over: dict[str, set[str]] = {}  # each with the keys that were there
+
+    def settings(self, chosen: list[Override], typed: list[Override]) -> dict[str, Any]:
+        """One run's settings. `chosen` are the values from the experiment's own sweep."""
+        settings = _resolve(_compose([*chosen, *typed], self._folders))
+        absent = set()
+        for group in {*self._swept, *(o.key_or_group for o in chosen)}.intersection(GROUPS):
+            for key in (key for key in self._typed if key.startswith(f"{group}.")):
+                names = setting_names(group, settings[group])
+                if key.split(".")[1] in names:
+                    self._used.add(key)
+                else:
+                    absent.add(key)
+                    self._passed_over.setdefault(key, set()).update(f"{group}.{n}" for n in names)
+        if not absent:
+            return settings
+        # Composed again, since another section may refer to the key.
+        kept = [override for override in typed if override.key_or_group not in absent]
+        return _resolve(_compose([*chosen, *kept], self._folders))
+
+    def require_all_used(self) -> None:
+        for key, known in self._passed_over.items():
+            if key not in self._used:
+                raise InputError(unknown_setting(key, known))
+
+
+def _runs(typed: list[Override], keys: _TypedKeys, folders: tuple[Path, ...]) -> Iterator[Config]:
     given = {override.key_or_group for override in typed}
     params = _compose(typed, folders).hydra.sweeper.params or {}
-    for swept in _product(_overrides(params, given)):
+    for swept in product(_overrides(params, given)):
         for chosen in _cases(swept, typed, folders):
-            settings = _resolve(_compose([*chosen, *typed], folders))
+            settings = keys.settings(chosen, typed)
             if "model.depth" not in given and "depth" not in _model(settings["model"], folders):
-                settings["model"].pop("depth", None)  # A sweep over depth passes a baseline by.
+                settings["model"].pop("depth", None)  # The experiment's depths are not for it.
             require_settings(_sectionless(settings), flatten(settings))
             config = validate(settings)
+            check_limits(config)
             yield config
             for name in config.baselines:
                 if name != config.model["name"]:
-                    baseline = _resolve(_compose([_parse(f"model={name}")], folders))["model"]
+                    baseline = _resolve(_compose([parse(f"model={name}")], folders))["model"]
                     yield validate(settings | {"model": baseline})
 
 
@@ -117,7 +169,7 @@ def _sectionless(settings: Mapping[str, Any]) -> list[str]:
 
 
 def _overrides(params: Mapping[Any, Any], given: set[str]) -> list[Override]:
-    return [_parse(f"{key}={value}") for key, value in params.items() if key not in given]
+    return [parse(f"{key}={value}") for key, value in params.items() if key not in given]
 
 
 def _cases(
@@ -134,7 +186,7 @@ def _cases(
     params = cases[composed.case]
     if params.get("masked") is True and "masked" in given and not composed.masked:
         return  # The case has no meaning without times.
-    for chosen in _product(_overrides(params, given)):
+    for chosen in product(_overrides(params, given)):
         # A case's keys for generated data pass the user's own data by.
         groups = [o for o in (*swept, *chosen, *typed) if options(o.key_or_group, folders)]
         data = _compose(groups, folders).data
@@ -147,7 +199,7 @@ def _model(model: dict[str, Any], folders: tuple[Path, ...]) -> Any:
     """The model's settings as its own file has them."""
     if model.get("name") not in options("model", folders):
         return model
-    return _compose([_parse(f"model={model['name']}")], folders).model
+    return _compose([parse(f"model={model['name']}")], folders).model
 
 
 def _resolve(composed: DictConfig) -> dict[str, Any]:
@@ -164,7 +216,7 @@ def _compose(overrides: list[Override], folders: tuple[Path, ...]) -> DictConfig
         if known := options(key, folders):
             name = override.value()
             if isinstance(name, str):
-                selections.append(f"{'+' if key == 'exp' else ''}{key}={_quote(name)}")
+                selections.append(f"{'+' if key == 'exp' else ''}{key}={quote(name)}")
                 continue
             raise InputError(f"{key} takes the name of a file. {choices(str(name), known)}")
         if key.startswith(_COMPOSED) or override.is_delete():
@@ -187,7 +239,7 @@ def _compose_files(selections: tuple[str, ...], folders: tuple[Path, ...]) -> Di
 
 
 def _read_files(selections: tuple[str, ...], folders: tuple[Path, ...]) -> DictConfig:
-    search = ",".join(_quote(f"file://{folder.resolve()}") for folder in folders)
+    search = ",".join(quote(f"file://{folder.resolve()}") for folder in folders)
     overrides = [*([f"hydra.searchpath=[{search}]"] if folders else []), *selections]
     try:
         with hydra.initialize_config_dir(str(CONF.resolve()), version_base="1.3"):
@@ -208,44 +260,6 @@ def _read_files(selections: tuple[str, ...], folders: tuple[Path, ...]) -> DictC
 
 
 _read_packaged_files = cache(_read_files)
-
-
-def _product(overrides: list[Override]) -> list[list[Override]]:
-    fixed = {o.key_or_group: o for o in overrides}  # The last mention of a key counts.
-    for override in fixed.values():
-        if override.is_interval_sweep():
-            raise InputError(f"Give {override.input_line} on the command line to search it.")
-        if override.is_sweep_override() and not list(override.sweep_iterator()):
-            raise InputError(f"{override.input_line} holds no value to run.")
-    swept = [o for o in fixed.values() if o.is_sweep_override()]
-    single = [o for o in fixed.values() if not o.is_sweep_override()]
-    parser = OverridesParser.create()
-    return [
-        [*single, *parser.parse_overrides(lines)]
-        for lines in BasicSweeper.split_arguments(swept, None)[0]
-    ]
-
-
-def _parse(argument: str) -> Override:
-    """One override. A value that Hydra's grammar refuses, such as a path, is taken as text."""
-    key, equals, text = argument.partition("=")
-    if not equals and not key.startswith("~"):
-        raise InputError(f"Cannot read {argument!r}. Write KEY=VALUE, with no space around the =.")
-    parser = OverridesParser.create()
-    if key.lstrip("+") not in _TEXT or text == "null" or text.startswith(("'", '"')):
-        try:
-            return parser.parse_overrides([argument])[0]
-        except HydraException:
-            if text.startswith("[") and text.endswith("]"):
-                items = ",".join(_quote(item.strip()) for item in text[1:-1].split(","))
-                return parser.parse_overrides([f"{key}=[{items}]"])[0]
-    if key.endswith(".label"):
-        text = text.replace("${", r"\${")
-    return parser.parse_overrides([f"{key}={_quote(text)}"])[0]
-
-
-def _quote(text: str) -> str:
-    return QuotedString(text, Quote.single).with_quotes()
 
 
 def _check_folders(folders: Sequence[Path]) -> None:
