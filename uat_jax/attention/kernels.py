@@ -23,6 +23,10 @@ Heads = Float[Array, "tokens H size"]
 QueryTimes = Real[Array, " m"] | None
 
 
+class InvalidKernel(ValueError):
+    """A function that cannot serve as a kernel."""
+
+
 class Kernel(ABC):
     """A non-negative function of a query and a key, given by its logarithm."""
 
@@ -177,12 +181,12 @@ class Custom(Kernel):
         try:
             value = jnp.asarray(self.function(x, y))
         except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
-            raise ValueError(
+            raise InvalidKernel(
                 "JAX cannot trace the kernel. Use jax.numpy in place of numpy and math, and "
                 "jnp.where in place of if."
             ) from error
         if value.size != 1:
-            raise ValueError(
+            raise InvalidKernel(
                 f"A kernel takes two vectors and gives one number, but got the shape "
                 f"{value.shape}. Sum over the coordinates."
             )
@@ -201,38 +205,69 @@ def as_kernel(kernel: KernelLike) -> Kernel:
     return kernel if isinstance(kernel, Kernel) else Custom(kernel)
 
 
+def innermost(kernel: Kernel) -> Kernel:
+    """The kernel without its polynomial factors."""
+    while isinstance(kernel, Polynomial):
+        kernel = kernel.base
+    return kernel
+
+
 def checked(kernel: KernelLike, key_dim: int) -> Kernel:
     """`kernel` as a `Kernel`. One that is not the library's is tried on a few hundred pairs."""
-    kernel = part = as_kernel(kernel)
-    while isinstance(part, Polynomial):
-        part = part.base
-    if type(part) not in (Softmax, RBF, Performer, ExpSum, ReLU):
+    kernel = as_kernel(kernel)
+    if type(part := innermost(kernel)) not in (Softmax, RBF, Performer, ExpSum, ReLU):
         _try_pairs(part, key_dim)
     return kernel
 
 
 @lru_cache(maxsize=64)
 def _try_pairs(kernel: Kernel, key_dim: int) -> None:
-    rng = np.random.default_rng(0)
-    x, y = rng.normal(size=(2, 256, key_dim)) * np.linspace(0, 2, 256)[:, None] / key_dim**0.5
-    y[::8] = x[::8]  # Equal vectors, and two zeros, are where a norm or a ratio fails.
+    x, y = trial_pairs(key_dim)
     with jax.ensure_compile_time_eval():  # Models are also built under `eval_shape`.
-        logs = np.asarray(jax.jit(jax.vmap(kernel.log))(x, y))
-        for i in np.flatnonzero(np.isnan(logs) | (logs == np.inf))[:1]:
-            raise invalid_value(kernel, x[i], y[i])
+        require_valid(kernel, x, y, np.asarray(jax.jit(jax.vmap(kernel.log))(x, y)))
 
 
-def invalid_value(kernel: Kernel, x: np.ndarray, y: np.ndarray) -> ValueError:
+def trial_pairs(key_dim: int) -> Float[np.ndarray, "2 256 k"]:
+    """Queries and keys with norms from 0 to about 2."""
+    rng = np.random.default_rng(0)
+    pairs = rng.normal(size=(2, 256, key_dim)) * np.linspace(0, 2, 256)[:, None] / key_dim**0.5
+    pairs[1, ::8] = pairs[0, ::8]  # Equal vectors, and two zeros, are where a norm or ratio fails.
+    return pairs
+
+
+def require_valid(
+    kernel: Kernel,
+    x: Float[np.ndarray, "pairs k"],
+    y: Float[np.ndarray, "pairs k"],
+    logs: Float[np.ndarray, " pairs"],
+) -> None:
+    """Refuses a kernel if one of its `logs` at these pairs is NaN or +∞."""
+    invalid = np.isnan(logs) | (logs == np.inf)
+    if invalid.any():
+        raise invalid_value(kernel, x[invalid.argmax()], y[invalid.argmax()])
+
+
+def invalid_value(kernel: Kernel, x: np.ndarray, y: np.ndarray) -> InvalidKernel:
     """The error for a pair at which log κ is NaN or +∞."""
-    function = kernel.function if isinstance(kernel, Custom) else kernel
+    own = innermost(kernel)
+    function = own.function if isinstance(own, Custom) else kernel
     value = np.asarray(function(jnp.asarray(x), jnp.asarray(y))).item()
     if value < 0:
-        found, remedy = f"negative, {value:.3g},", "Square it, or take its exponential."
+        fault, remedy = f"negative, {value:.3g},", "Square it, or take its exponential."
     elif value == np.inf:
-        found, remedy = "infinite", "If it overflows, give log κ as Custom(function, is_log=True)."
+        fault = "infinite"
+        remedy = (
+            "If it overflows, write log κ as a function, and define the kernel as "
+            "uat_jax.attention.kernels.Custom(that function, is_log=True)."
+        )
     else:
-        found, remedy = "NaN", "Guard its divisions, roots and logarithms with a small constant."
-    return ValueError(
-        f"The kernel is {found} at x = {x.round(3).tolist()}, y = {y.round(3).tolist()}, but an "
-        f"attention weight must be a finite number, 0 or more. {remedy}"
+        fault, remedy = "NaN", "Guard its divisions, roots and logarithms with a small constant."
+    return InvalidKernel(
+        f"The kernel is {fault} at x = {rounded(x)}, y = {rounded(y)}, but an attention weight "
+        f"must be a finite number, 0 or more. {remedy}"
     )
+
+
+def rounded(vector: Float[np.ndarray, " k"]) -> list[float]:
+    """A vector for a message: four significant digits, whatever its scale."""
+    return [float(f"{entry:.4g}") for entry in vector]

@@ -14,13 +14,13 @@ from ..attention.patterns import require_whole
 from .groups import Group
 from .pattern import PatternReport, check_pattern
 from .stacks import TOLERANCE, Inputs, Stack, outsiders
-from .verdicts import Verdict, Witness, count, reduction_notes
+from .verdicts import CannotCheck, Verdict, Witness, count, reduction_notes
 
 # Beyond this many layers a difference may have faded below rounding.
 _TRUSTED_LAYERS = 8
 
 
-class TooFewInputs(ValueError):
+class TooFewInputs(CannotCheck):
     """The data holds no two inputs that the condition asks to tell apart."""
 
 
@@ -119,7 +119,7 @@ def check_distinguishability(
         witness = Witness(inputs[members[a]], inputs[members[b]], why)
         notes += _depth_notes(pattern, max_layers)
     if data is None or sets:  # One draw that separates a whole set needs no reduction.
-        notes += reduction_notes(stack.analytic)
+        notes += reduction_notes(stack.analytic, stack.unknown_kernel)
     if d < 2:
         notes.append("The theorem takes tokens of dimension 2 or more.")
     return DistinguishabilityReport(

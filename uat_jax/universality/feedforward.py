@@ -15,7 +15,7 @@ from jaxtyping import Float
 
 from ..arrays import einsum, require_positive
 from ..feedforward import ACTIVATIONS
-from .verdicts import Verdict, Witness
+from .verdicts import CannotCheck, Verdict, Witness
 
 Family = Callable[[Any, Float[Array, "m d"]], Float[Array, "m d"]]
 Member = Callable[[Float[np.ndarray, "m d"]], Any]
@@ -68,7 +68,7 @@ def check_feedforward(
         leaves = [rng.normal(size=leaf.shape) / d**0.5 for leaf in leaves]
         params = jax.tree.unflatten(tree, leaves)
         if (shape := jax.eval_shape(h, params, np.zeros((3, d))).shape) != (3, d):
-            raise ValueError(
+            raise CannotCheck(
                 f"The family must map [m, {d}] to [m, {d}], but 3 tokens gave {shape}."
             )
         # W σ(A x + b) absorbs affine maps by its form.
@@ -105,7 +105,7 @@ def _parametrize(family: Any, d: int) -> tuple[Family, Any]:
         return lambda params, x: nnx.merge(graph, params, *rest)(x), params
     activation = ACTIVATIONS.get(family) if isinstance(family, str) else family
     if not callable(activation) or isinstance(activation, type):
-        raise ValueError(
+        raise CannotCheck(
             f"Give an activation function, a built NNX module, or one of {', '.join(ACTIVATIONS)}; "
             f"got {family!r}."
         )
@@ -121,7 +121,7 @@ def _not_closed(h: Family, params: Any, d: int, rng: np.random.Generator) -> Wit
     """In a closed family, some change of the parameters matches each small affine change of h."""
     flat, unravel = ravel_pytree(params)
     if len(flat) > _MAX_PARAMETERS:
-        raise ValueError(
+        raise CannotCheck(
             f"The module has {len(flat)} parameters. Check a narrower one of the same kind, with "
             f"at most {_MAX_PARAMETERS}."
         )
@@ -134,7 +134,7 @@ def _not_closed(h: Family, params: Any, d: int, rng: np.random.Generator) -> Wit
 
     slopes = np.asarray(jax.jit(jax.jacfwd(moved))(jnp.zeros(1 + len(flat))))
     if not np.isfinite(slopes).all():
-        raise ValueError("The module or its gradient is not finite. Guard its roots and ratios.")
+        raise CannotCheck("The module or its gradient is not finite. Guard its roots and ratios.")
     wanted, available = slopes[:, 0], slopes[:, 1:]
     misfit = np.abs(available @ np.linalg.lstsq(available, wanted, rcond=1e-14)[0] - wanted)
     if misfit.max() <= _TOLERANCE * np.abs(wanted).max():
@@ -148,7 +148,7 @@ def _is_affine(h: Member, d: int, rng: np.random.Generator) -> Witness | None:
     first, second = rng.normal(size=(2, 512, d)) * np.geomspace(0.1, 100, 512)[:, None]
     values = np.asarray(h(np.concatenate([first, second, (first + second) / 2]))).reshape(3, -1)
     if np.isnan(values.reshape(3, 512, d)[:, :256]).any():  # Farther out it may be an overflow.
-        raise ValueError(
+        raise CannotCheck(
             "The feed-forward function is NaN at some tokens. Define it on all of them."
         )
     if not np.isfinite(values).all():
@@ -168,7 +168,8 @@ def _not_lipschitz(h: Member, d: int, rng: np.random.Generator) -> Witness | Non
         points = np.linspace(start, stop, _STEPS + 1, axis=1)
         values = np.asarray(h(points.reshape(-1, d))).reshape(points.shape)
         with np.errstate(all="ignore"):
-            rise, run = (np.linalg.norm(np.diff(a, axis=1), axis=-1) for a in (values, points))
+            # Unlike a sum of squares, hypot holds values of any size.
+            rise, run = (np.hypot.reduce(abs(np.diff(a, axis=1)), -1) for a in (values, points))
             slopes = np.where(np.isfinite(rise), rise / run, np.inf)
         steepest.append(slopes.max(1))
         at = slopes.argmax(1)

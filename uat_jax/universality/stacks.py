@@ -9,12 +9,21 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Float
 
-from ..attention import CircularConvolution, Linformer, MeasureAttention, SparseAttention
+from ..attention import (
+    CircularConvolution,
+    KernelAttention,
+    Linformer,
+    MeasureAttention,
+    SparseAttention,
+)
+from ..attention.kernels import Kernel
 from ..attention.mixer import MixerFactory, build_mixer
 from ..attention.patterns import Pattern, require_whole
 from ..measure import Measure
 from .groups import Group
 from .pattern import pattern_group
+from .scale import weight_scale
+from .verdicts import CannotCheck
 
 Inputs = Float[np.ndarray, "inputs n d"]
 
@@ -41,6 +50,12 @@ class Stack:
             for layer in self.layers
         }
         return False if False in found else None if None in found else True
+
+    @property
+    def unknown_kernel(self) -> Kernel | None:
+        """A layer's kernel that is not known to be analytic, or not to be."""
+        kernels = [layer.kernel for layer in self.layers if _has_kernel(layer)]
+        return next((kernel for kernel in kernels if kernel.analytic is None), None)
 
     @property
     def patterns(self) -> tuple[Pattern, ...]:
@@ -71,17 +86,28 @@ class Stack:
         else:
             group = Group.symmetric(n)
         if group.n != n:
-            raise ValueError(
+            raise CannotCheck(
                 f"The mixer or its group is for {group.n} tokens, not {n}: match them."
             )
         return group
 
     def outputs(self, inputs: Inputs, rng: np.random.Generator) -> Iterator[Inputs]:
-        """The tokens after each layer, with every parameter drawn afresh from N(0, 1/d)."""
+        """The tokens after each layer, with every parameter drawn afresh from N(0, 1/d).
+
+        Q and K are then brought to the scale of the layer's kernel.
+        """
         for layer in self.layers:
             graph, params, *rest = nnx.split(layer, nnx.Param, ...)
             params = jax.tree.map(lambda p: rng.normal(size=p.shape) / self.d**0.5, params)
+            if _has_kernel(layer):
+                rescale = partial(np.multiply, weight_scale(layer.kernel, layer.key.shape[1]))
+                for name in ("query", "key"):
+                    params[name] = jax.tree.map(rescale, params[name])
             yield (inputs := finite(_apply(graph, params, rest, inputs)))
+
+
+def _has_kernel(layer: Any) -> bool:
+    return isinstance(layer, KernelAttention | SparseAttention)
 
 
 def symmetry_group(mixer: MixerFactory, n: int | None = None, *, d: int = 2) -> Group:
@@ -94,9 +120,10 @@ def symmetry_group(mixer: MixerFactory, n: int | None = None, *, d: int = 2) -> 
 
 def finite(outputs: Any) -> Inputs:
     if not np.isfinite(outputs := np.asarray(outputs)).all():
-        raise ValueError(
-            "The outputs are not finite. A kernel must be 0 or more, and never NaN; if it "
-            "overflows, give log κ as Custom(function, is_log=True), or scale the tokens down."
+        raise CannotCheck(
+            "The outputs are not finite. Guard divisions, roots and logarithms with a small "
+            "constant, keep exponentials from overflowing, or scale the tokens down. A kernel, if "
+            "there is one, must be 0 or more, and cannot overflow if it is given by its logarithm."
         )
     return outputs
 

@@ -9,8 +9,14 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from jaxtyping import Float
 
+from ..attention.kernels import Custom, Kernel, innermost
+
 # Python refuses to turn an integer of more than 4,300 digits into text, or back.
 _LARGEST_JSON_INTEGER = 10**4000
+
+
+class CannotCheck(ValueError):
+    """What a check was given has a fault, which the message names."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,22 +57,33 @@ class Verdict(ABC):
     witness: Witness | None = None
     notes: tuple[str, ...] = ()
 
+    @property
+    def outcome(self) -> str:
+        """The verdict in words."""
+        return self.outcomes[self.met]
+
+    @property
+    def basis(self) -> str:
+        return "exact" if self.evidence == "exact" else "numerical evidence"
+
+    def details(self) -> list[str]:
+        """The lines below the outcome: the findings, the witness and the notes."""
+        witness = [] if self.witness is None else [str(self.witness)]
+        return [*self.findings(), *witness, *(f"note: {note}" for note in self.notes)]
+
     @abstractmethod
     def findings(self) -> list[str]:
         """The lines that say what was found."""
 
     def as_dict(self) -> dict[str, Any]:
         """The verdict as data for `json.dumps`. A number that is not finite becomes None."""
-        return {"check": self.subject, "verdict": self.outcomes[self.met], **_plain(self)}
+        return {"check": self.subject, "verdict": self.outcome, **_plain(self)}
 
     def __bool__(self) -> bool:
         return self.met
 
     def __repr__(self) -> str:
-        basis = "exact" if self.evidence == "exact" else "numerical evidence"
-        lines = [f"{self.subject}: {self.outcomes[self.met]} ({basis})", *self.findings()]
-        lines += [] if self.witness is None else [str(self.witness)]
-        return "\n  ".join(lines + [f"note: {note}" for note in self.notes])
+        return "\n  ".join([f"{self.subject}: {self.outcome} ({self.basis})", *self.details()])
 
 
 def count(number: int) -> str:
@@ -74,19 +91,34 @@ def count(number: int) -> str:
     return f"{number:,}" if number < 10**12 else f"{Decimal(number):.3e}"
 
 
-def reduction_notes(analytic: bool | None) -> tuple[str, ...]:
-    """Says so if Theorem 2, that pairs of inputs suffice, may not apply."""
+def reduction_notes(analytic: bool | None, kernel: Kernel | None = None) -> tuple[str, ...]:
+    """Says so if Theorem 2, that pairs of inputs suffice, may not apply.
+
+    `kernel` is the one that is not known to be analytic. Without one, the mixer itself is not.
+    """
     if analytic:
         return ()
     if analytic is None:
         return (
             "The two-sample reduction does not apply unless the mixer is analytic in its "
-            "parameters, which cannot be checked. If your kernel is, say so with "
-            "Custom(kernel, analytic=True).",
+            f"parameters, which cannot be checked. {_how_to_vouch(kernel)}",
         )
     return (
         "The two-sample reduction does not apply: the mixer is not analytic in its parameters, "
         "so a result on pairs says nothing of larger sets, and random draws may miss good weights.",
+    )
+
+
+def _how_to_vouch(kernel: Kernel | None) -> str:
+    if kernel is None:
+        return "If it is, set analytic = True in the mixer's class."
+    own = innermost(kernel)
+    if not isinstance(own, Custom):
+        return f"If your kernel is, set analytic = True in the class {type(own).__name__}."
+    arguments = "log_kernel, is_log=True" if own.is_log else "kernel"
+    return (
+        f"If your kernel is, say so with uat_jax.attention.kernels.Custom({arguments}, "
+        "analytic=True)."
     )
 
 
