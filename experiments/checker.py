@@ -25,6 +25,7 @@ from uat_jax.universality import (
     check_pattern,
 )
 from uat_jax.universality.reach import distances
+from uat_jax.universality.scale import weight_scale
 from uat_jax.universality.stacks import Stack
 from uat_jax.universality.verdicts import count
 
@@ -37,7 +38,7 @@ NOT_MET, UNDECIDED = "not met", "undecided"
 
 def mixer_of(model: Any, settings: Mapping[str, Any]) -> MixerFactory:
     if isinstance(model, FamilyTransformer):
-        if settings.get("kernel"):  # A user's kernel may be written for one size of key.
+        if uses_key_dim(settings):
             return partial(_with_key_dim, model.mixer, settings["key_dim"])
         return model.mixer
     if isinstance(model, MeasureTransformer) and all(
@@ -48,6 +49,11 @@ def mixer_of(model: Any, settings: Mapping[str, Any]) -> MixerFactory:
         f"model={settings['name']} has no mixer to check. Choose an attention family, or give "
         "your own as model=custom model.mixer=FILE.py:NAME."
     )
+
+
+def uses_key_dim(settings: Mapping[str, Any]) -> bool:
+    """Whether the checks use the model's `key_dim`: a user's kernel may be written for one size."""
+    return bool(settings.get("kernel"))
 
 
 def group_name(group: Group) -> str:
@@ -80,6 +86,7 @@ class MixerChecks:
     notes: list[str] = field(default_factory=list)
     pattern_evidence: str = "exact"
     too_deep: bool = False  # whether it needs more layers than the trials have
+    unknown_kernel: kernels.Kernel | None = None  # one that may or may not be analytic
 
     @property
     def verdicts(self) -> list[Verdict]:
@@ -105,7 +112,9 @@ class MixerChecks:
             return verdict, 1, "numerical"
         if self.pairs:
             return MET if self.pairs.analytic else PAIRS_ONLY, self.pairs.layers, "numerical"
-        return UNDECIDED if self.too_deep else NOT_MET, None, "numerical"
+        if self.too_deep or (self.kernel is not None and self.kernel.undecided):
+            return UNDECIDED, None, "numerical"
+        return NOT_MET, None, "numerical"
 
     def row(self) -> dict[str, Any]:
         verdict, layers, evidence = self.conclusion()
@@ -159,6 +168,7 @@ def check_mixer(
             )
     else:
         checks = MixerChecks(stack.group(n), d)
+    checks.unknown_kernel = stack.unknown_kernel
     if (
         type(layer) is CircularConvolution
         and (hops := distances((layer.pattern,)).max()) > max_layers
@@ -168,7 +178,13 @@ def check_mixer(
     kinds = [(type(one), getattr(one, "kernel", kernels.Softmax())) for one in stack.layers]
     plain = type(layer) in (KernelAttention, SparseAttention, MeasureAttention)
     if plain and all(kind == kinds[0] for kind in kinds):
-        checks.kernel = check_kernel(kinds[0][1], layer.key.shape[1], seed=seed)
+        kernel, key_dim = kinds[0][1], layer.key.shape[1]
+        checks.kernel = check_kernel(kernel, key_dim, seed=seed)
+        if (factor := weight_scale(kernel, key_dim)) != 1:
+            checks.notes.append(
+                f"The trials multiply their random Q and K by {factor:.2g}, to suit the kernel's "
+                "scale. Training starts from weights without that factor."
+            )
 
     if checks.pattern is not None and checks.kernel and n > max_tokens:
         checks.notes.append(f"No numerical trials: the pattern has over {max_tokens} tokens.")

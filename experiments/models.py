@@ -1,7 +1,7 @@
 """The attention families in `conf/model`: each is a `MeasureTransformer` with another mixer."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Literal
 
@@ -32,6 +32,11 @@ class FamilyTransformer(MeasureTransformer):
     def __init__(self, mixer: MixerFactory, **sizes: Any) -> None:
         super().__init__(mixer=mixer, **sizes)
         self.mixer = mixer
+
+
+def is_ours(model: Mapping[str, Any]) -> bool:
+    """Whether a model's `_target_` is this project's, so that its settings say what it is."""
+    return str(model["_target_"]).startswith(("uat_jax.", "experiments.models."))
 
 
 def family(mixer: Callable[..., MixerFactory]) -> Callable[..., FamilyTransformer]:

@@ -19,7 +19,10 @@ _FAMILIES = ("dense", "longformer", "bigbird", "dihedral", "cyclic", "convolutio
 
 
 def _family(text: str) -> str:
-    """A family's name, from itself or a model's `_target_`. All that mix densely share one."""
+    """A family's name, from itself or a model's `_target_`.
+
+    Any other model is taken to be dense, which `positions.check` tests if it is the user's own.
+    """
     module, _, name = text.rpartition(".")
     if not module and name not in _FAMILIES:
         raise ValueError(choices(name, _FAMILIES).removesuffix("."))
@@ -30,10 +33,15 @@ Family = Annotated[str, AfterValidator(_family)]
 
 
 class SequenceTarget:
-    """`map`, with a refusal of other lengths that names the keys to set."""
+    """`map`, with a refusal of other lengths that names the keys to set.
 
-    def __init__(self, map: Equivariant | FarthestToken) -> None:
+    Attributes:
+        assumes_dense: Whether it is meant to follow the model, and takes that to be dense.
+    """
+
+    def __init__(self, map: Equivariant | FarthestToken, assumes_dense: bool = False) -> None:
         self.map, self.n, self.breaks = map, map.n, map.breaks
+        self.assumes_dense = assumes_dense
 
     def __call__(self, mu: Measure, x: Points | None = None, t: Times | None = None) -> Outputs:
         if isinstance(mu, Measure) and mu.n != self.n:
@@ -62,8 +70,9 @@ def patterned(
 ) -> SequenceTarget:
     """A target with the symmetries of a family, or of a mask if there is one."""
     groups = {"dense": Group.symmetric, "convolution": Group.cyclic, "linformer": Group.trivial}
+    assumes_dense = family == "dense" and not mask
     if kind == "equivariant" and family in groups and not mask:
-        return SequenceTarget(Equivariant(groups[family](n)))
+        return SequenceTarget(Equivariant(groups[family](n)), assumes_dense)
     pattern: PatternLike
     if mask:
         pattern = mask.patterns
@@ -74,4 +83,5 @@ def patterned(
         pattern = patterns.cyclic(n, window)
     else:
         pattern = patterns.dihedral(n, window if family == "dihedral" else n)
-    return SequenceTarget(Equivariant(pattern) if kind == "equivariant" else FarthestToken(pattern))
+    target = Equivariant(pattern) if kind == "equivariant" else FarthestToken(pattern)
+    return SequenceTarget(target, assumes_dense)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,25 +13,13 @@ from matplotlib.ticker import MaxNLocator
 from pydantic import PositiveInt
 
 from uat_jax import MeasureTransformer
-from uat_jax.universality import (
-    DistinguishabilityReport,
-    FeedForwardReport,
-    Verdict,
-    check_feedforward,
-)
+from uat_jax.attention.kernels import InvalidKernel
+from uat_jax.universality import DistinguishabilityReport, check_feedforward
 from uat_jax.universality.reach import distances
 from uat_jax.universality.stacks import TOLERANCE
+from uat_jax.universality.verdicts import CannotCheck
 
-from ..checker import (
-    IF_ANALYTIC,
-    MET,
-    NOT_MET,
-    PAIRS_ONLY,
-    UNDECIDED,
-    MixerChecks,
-    check_mixer,
-    mixer_of,
-)
+from ..checker import check_mixer, mixer_of
 from ..data import FileData, Sequences
 from ..errors import InputError
 from ..figures import Canvas, Exhibit
@@ -41,53 +29,10 @@ from ..usercode import UserFunction
 from ..view import View, groups
 from .base import Study
 from .check_data import check_data
+from .check_report import Result, analytic_advice
 from .lp_error import model_name, parts
 
 _ROUNDING = 1e-17  # where a gap of 0 is drawn
-
-
-class Result(NamedTuple):
-    name: str
-    mixer: MixerChecks
-    feedforward: FeedForwardReport
-    data: list[DistinguishabilityReport]
-    notes: list[str]
-
-    @property
-    def verdicts(self) -> list[Verdict]:
-        return [*self.mixer.verdicts, self.feedforward]
-
-    def row(self) -> dict[str, Any]:
-        row = {"model": self.name} | self.mixer.row()
-        row |= {"mixer": row.pop("verdict"), "feedforward": MET if self.feedforward else NOT_MET}
-        verdict, evidence = row["mixer"], row.pop("evidence")
-        if self.data:
-            failed = UNDECIDED if self.mixer.too_deep else NOT_MET
-            row["data"] = MET if all(self.data) else failed
-        if verdict != NOT_MET and NOT_MET in (row["feedforward"], row.get("data")):
-            verdict, evidence = NOT_MET, "numerical"
-        return row | {"verdict": verdict, "evidence": evidence}
-
-    def text(self) -> str:
-        row = self.row()
-        layers = f"group: {row['group']}; mixing layers: {row['layers']}"
-        last = {
-            MET: f"the sufficient conditions are met; {layers}.",
-            IF_ANALYTIC: f"the sufficient conditions are met if the kernel is analytic; {layers}.",
-            PAIRS_ONLY: f"the conditions are met on pairs, and maybe not on larger sets; {layers}.",
-            NOT_MET: "a sufficient condition is not met. That does not rule out universality.",
-            UNDECIDED: "undecided, since it needs more layers than were tried.",
-        }[row["verdict"]]
-        lines = [f"== {self.name} ==", *map(repr, self.verdicts)]
-        lines += [f"your data, {report!r}" for report in self.data]
-        return "\n".join([*lines, *(f"note: {note}" for note in self.notes), f"verdict: {last}"])
-
-    def as_dict(self) -> dict[str, Any]:
-        return self.row() | {
-            "checks": [verdict.as_dict() for verdict in self.verdicts],
-            "data_checks": [report.as_dict() for report in self.data],
-            "notes": self.notes,
-        }
 
 
 @dataclass(frozen=True)
@@ -118,7 +63,9 @@ class Check(Study):
 
     def _kept(self, name: str, job: Job) -> Result:
         """Checked once, though the figure is drawn at each width."""
-        return job.shared.once(partial(self._result, name, job), "check", name, id(job))
+        # A job's name holds a file's tokens, but not the labels that a witness quotes.
+        key = name, job.name, job.config.data
+        return job.shared.once(partial(self._result, name, job), "check", *key)
 
     def _result(self, name: str, job: Job) -> Result:
         own: Any = job.study  # A sweep over the study's settings gives each job its own.
@@ -138,15 +85,14 @@ class Check(Study):
                 data, notes = check_data(mixer, source, length, **trials)
             checks = check_mixer(mixer, config.train.tokens, d, max_tokens=own.max_tokens, **trials)
             feedforward = check_feedforward(_family(own.feedforward, job), d, seed=config.seed)
-        except InputError:
-            raise
-        except ValueError as error:
+        except (CannotCheck, InvalidKernel) as error:
             raise InputError(f"model={name}: {error}") from error
         if config.model.get("layer_norm"):
             notes.append(
                 "The mixer is checked without its LayerNorm, which the theorem leaves open."
             )
-        return Result(name, checks, feedforward, data, checks.notes + notes)
+        advice = analytic_advice(checks, config.model)
+        return Result(name, checks, feedforward, data, checks.notes + notes, advice)
 
 
 def _family(code: UserFunction | None, job: Job) -> Any:

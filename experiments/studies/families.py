@@ -3,20 +3,20 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import pandas as pd
 
-from ..checker import check_mixer, mixer_of
+from ..checker import check_mixer, mixer_of, uses_key_dim
 from ..figures import Canvas, Exhibit
 from ..figures.labels import group_symbol, seeds_note
+from ..models import is_ours
 from ..plan import Job
 from ..positions import network
 from ..view import View
 from .base import Findings
 from .lp_error import LpError, measured, model_name, parts, printable
 
-# The checker builds mixers of sizes of its own, so these do not change its verdict.
 _SIZES = {"depth", "width", "heads", "key_dim", "value_dim", "mlp_dim", "extra_mlps"}
 _LINES_IN_A_PANEL = 4
 
@@ -24,6 +24,7 @@ _LINES_IN_A_PANEL = 4
 @dataclass(frozen=True)
 class Families(LpError):
     shown = ("model.", "target.")
+    version: ClassVar[int] = 2
 
     def separates(self, key: str) -> bool:
         return super().separates(key) or key == "target.name"
@@ -32,9 +33,14 @@ class Families(LpError):
         mixer_of(network(job.learner), job.config.model)
 
     def measure(self, job: Job, params: Any) -> Findings:
-        model, n, d = job.config.model, job.typical_size, job.problem.d
-        mixer = mixer_of(network(job.learner), model)
-        settings = {key: value for key, value in model.items() if key not in _SIZES}
+        n, d = job.typical_size, job.problem.d
+        mixer = mixer_of(network(job.learner), job.config.model)
+        ignored = _ignored_settings(job)
+        settings = {
+            key: value
+            for key, value in job.settings.items()
+            if key.startswith("model.") and key not in ignored
+        }
         checks = job.shared.once(partial(check_mixer, mixer, n, d), "mixer", settings, n, d)
         row = checks.row() | {"positional": "order" in network(job.learner).breaks}
         return Findings(super().measure(job, params).rows, {"verdict": [row]})
@@ -78,7 +84,19 @@ class Families(LpError):
         yield Exhibit("verdicts", caption, table[[*first, *table.columns.drop(first)]])
 
 
+def _ignored_settings(job: Job) -> set[str]:
+    """The sizes that cannot change a verdict, since the checker builds mixers of its own sizes."""
+    model = job.config.model
+    if not is_ours(model):  # It may make its mixer from any of them.
+        return set()
+    sizes = _SIZES - {"key_dim"} if uses_key_dim(model) else _SIZES
+    return {f"model.{size}" for size in sizes}
+
+
 def _verdicts(view: View) -> pd.DataFrame:
-    table = view.table("verdict").drop(columns=["run", "target", "depth", "seed"])
-    unused = [c for c in table if c.startswith("target.") or c.removeprefix("model.") in _SIZES]
-    return table.drop(columns=unused).drop_duplicates()
+    """One model's verdicts, with the swept settings that they depend on."""
+    table, ignored = view.table("verdict"), _ignored_settings(view.jobs[0])
+    unused = [column for column in table if column.startswith("target.") or column in ignored]
+    if "model.depth" in ignored or table.depth.nunique() < 2:
+        unused.append("depth")
+    return table.drop(columns=["run", "target", "seed", *unused]).drop_duplicates()

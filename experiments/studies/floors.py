@@ -73,8 +73,9 @@ def bound(job: Job) -> Bound | None:
     if isinstance(target.map, FarthestToken):
         if pattern is None:
             return None
-        return _reach(target.map, pattern, job.config.model["depth"], points)
-    key = id(job.problem), group.generators, len(points)
+        return _reach(target.map, pattern, len(network(job.learner).blocks), points)
+    numerics = job.config.x64, job.config.precision
+    key = target.map.matrix.tolist(), group.generators, points.shape, numerics
     return job.shared.once(partial(_symmetry, target.map, group, points.shape), "floor", *key)
 
 
