@@ -15,7 +15,7 @@ from .public import accepts_calls_of, arguments
 RELEASE = Path(__file__).with_name("stored") / "release-5ae60c4"
 RUNS, PUBLIC = (json.loads((RELEASE / name).read_bytes()) for name in ("runs.json", "public.json"))
 # The studies whose evaluations have a new version, and differ in nothing else.
-CORRECTED = {"worst_case"}
+CORRECTED = {"families", "worst_case"}
 
 
 @pytest.mark.parametrize("budget", ["smoke", "default", "paper"])

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import pandas as pd
 
@@ -24,7 +24,7 @@ _LINES_IN_A_PANEL = 4
 @dataclass(frozen=True)
 class Families(LpError):
     shown = ("model.", "target.")
-    version: ClassVar[int] = 2
+    version = 2  # Version 1 gave every key size the verdict of the first.
 
     def separates(self, key: str) -> bool:
         return super().separates(key) or key == "target.name"
