@@ -11,7 +11,7 @@ from uat_jax.arrays import as_float
 from uat_jax.maps import Outputs, Points, Times, resolve_queries
 
 from .errors import InputError
-from .usercode import UserFunction
+from .user.function import UserFunction
 
 
 class CustomTarget:

@@ -20,8 +20,8 @@ from uat_jax.attention import (
 from uat_jax.attention.mixer import Mixer, MixerFactory, build_mixer
 
 from .errors import InputError
-from .masks import UserMask
-from .usercode import UserFunction
+from .user.function import UserFunction
+from .user.mask import UserMask
 
 Hubs = NonNegativeInt | list[NonNegativeInt]
 

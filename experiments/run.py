@@ -5,15 +5,15 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from . import dependencies, interrupts
 from .errors import InputError
+from .system import dependencies, interrupts
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """The exit status: 0 if every run finished, 1 if something failed, 2 for bad input."""
     try:
         with interrupts.handled():
-            from .commands import dispatch  # here, so that a broken dependency is caught below
+            from .commands.cli import dispatch  # here, so that a broken dependency is caught below
 
             return dispatch(list(sys.argv[1:] if arguments is None else arguments))
     except KeyboardInterrupt as stop:

@@ -12,8 +12,8 @@ from uat_jax.targets import Equivariant, FarthestToken
 from uat_jax.universality import Group
 
 from .errors import InputError, choices
-from .masks import UserMask
 from .models import Hubs
+from .user.mask import UserMask
 
 _FAMILIES = ("dense", "longformer", "bigbird", "dihedral", "cyclic", "convolution", "linformer")
 

@@ -13,8 +13,8 @@ from pathlib import Path
 import pandas as pd
 import yaml
 
-from experiments import files
 from experiments.run import main
+from experiments.system import files
 
 
 def command(*arguments: str) -> float:

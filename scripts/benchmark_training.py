@@ -19,11 +19,12 @@ import numpy as np
 import torch
 from torch.nn.functional import silu
 
-from experiments import plan, sweep
-from experiments.checkpoints import Checkpoints
+from experiments.jobs import plan
 from experiments.optimizers import warmup_then_decay
-from experiments.problem import Example
-from experiments.train import steps_per_scan, train
+from experiments.settings import sweep
+from experiments.store.checkpoints import Checkpoints
+from experiments.training.problem import Example
+from experiments.training.train import steps_per_scan, train
 
 
 def job_for(seed: int, *overrides: str) -> plan.Job:

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 
 import experiments
-from experiments.problem import ask
+from experiments.training.problem import ask
 from uat_jax import worst_case
 from uat_jax.contexts import Generated, truncate
 

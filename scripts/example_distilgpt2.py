@@ -16,10 +16,11 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from experiments import files, results
 from experiments.datafiles.encoding import decode
 from experiments.errors import InputError, describe, warn
 from experiments.figures import Canvas, Exhibit, publish
+from experiments.store import results
+from experiments.system import files
 from uat_jax import Measure, pretrained
 from uat_jax.analysis import fit_rate
 

@@ -11,7 +11,8 @@ import pytest
 from flax import nnx
 from jax.sharding import PartitionSpec
 
-from experiments import plan, sweep
+from experiments.jobs import plan
+from experiments.settings import sweep
 from uat_jax import Measure, MeasureTransformer, attend
 
 from . import reference

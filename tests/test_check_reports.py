@@ -7,9 +7,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from experiments import plan, sweep
 from experiments.errors import InputError
+from experiments.jobs import plan
 from experiments.run import main
+from experiments.settings import sweep
 from experiments.studies import check
 
 from .families import quick_compiler  # noqa: F401

@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 import experiments
-from experiments import plan, sweep
+from experiments.jobs import plan
+from experiments.settings import sweep
 from uat_jax import Measure
 
 from .commands import TINY, run

@@ -9,12 +9,13 @@ import pandas as pd
 import pytest
 
 import experiments
-from experiments import execute, files
-from experiments.checkpoints import Checkpoints
 from experiments.errors import InputError
 from experiments.figures import Exhibit, publish
+from experiments.jobs import execute
 from experiments.run import main
-from experiments.rundir import RunDir
+from experiments.store.checkpoints import Checkpoints
+from experiments.store.rundir import RunDir
+from experiments.system import files
 from uat_jax import Measure
 
 from .children import finish, start

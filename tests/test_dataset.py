@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from experiments import data
+from experiments.data.dataset import Dataset
 from experiments.datafiles import Tokens
-from experiments.dataset import Dataset
 from experiments.errors import InputError
 
 KEY = jax.random.key(0)

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import experiments
-from experiments import files
 from experiments.run import main
+from experiments.system import files
 from uat_jax import Measure
 
 from .children import environment, finish, start

@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 import uat_jax
-from experiments import sweep
 from experiments.run import main
+from experiments.settings import sweep
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]

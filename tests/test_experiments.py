@@ -11,8 +11,9 @@ import pandas as pd
 import pytest
 
 import experiments
-from experiments import plan, sweep
+from experiments.jobs import plan
 from experiments.run import main
+from experiments.settings import sweep
 from uat_jax import Measure
 
 

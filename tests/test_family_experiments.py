@@ -11,12 +11,13 @@ import pytest
 from flax import nnx
 
 import experiments
-from experiments import components, plan, sweep
-from experiments.checker import check_mixer
-from experiments.evaluate import Exam, lp_error
-from experiments.problem import Example
+from experiments.jobs import plan
 from experiments.run import main
+from experiments.settings import components, sweep
 from experiments.studies import floors
+from experiments.studies.mixer_checks import check_mixer
+from experiments.training.evaluate import Exam, lp_error
+from experiments.training.problem import Example
 from uat_jax import Measure
 from uat_jax.attention import CircularConvolution, SparseAttention, patterns
 

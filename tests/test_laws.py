@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from experiments import components, sweep
+from experiments.settings import components, sweep
 from uat_jax import Measure, MeasureAttention, causal, compose, gamma, law_violations, targets
 
 from .families import quick_compiler  # noqa: F401

@@ -9,7 +9,7 @@ import pytest
 from experiments.errors import InputError
 from experiments.figures import tables
 from experiments.run import main
-from experiments.sweep import expand
+from experiments.settings.sweep import expand
 from uat_jax import targets
 
 from .children import ROOT, finish, start

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from experiments import plan, sweep, versions
-from experiments.config import flatten
+from experiments.jobs import plan
+from experiments.settings import identity, sweep
+from experiments.settings.config import flatten
 
 from .public import accepts_calls_of, arguments
 
@@ -27,7 +28,7 @@ def test_runs_and_evaluations_keep_their_names(experiment, budget):
         for name, settings in job.evaluations.items():
             if settings.get("study.name") in CORRECTED:
                 assert name not in RUNS[experiment][budget][job.run.path.name]
-                name = plan.digest(versions.without(settings))
+                name = plan.digest(identity.without(settings))
             names.setdefault(job.run.path.name, set()).add(name)
     assert names == {run: set(text.split()) for run, text in RUNS[experiment][budget].items()}
 

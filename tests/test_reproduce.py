@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from experiments import page
+from experiments.reporting import page
 from experiments.run import main
 
 LABEL = "a_b & <c> $d$ 50%"

@@ -6,9 +6,11 @@ import signal
 import numpy as np
 import pytest
 
-from experiments import constructed, execute, plan, sweep
-from experiments.checkpoints import Checkpoints
+from experiments.jobs import execute, plan
 from experiments.run import main
+from experiments.settings import sweep
+from experiments.store.checkpoints import Checkpoints
+from experiments.training import constructed
 
 from .children import finish, start
 from .commands import TINY, run

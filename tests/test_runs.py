@@ -10,10 +10,11 @@ import pandas as pd
 import pytest
 
 import experiments
-from experiments import execute, plan, sweep
 from experiments.errors import InputError
+from experiments.jobs import execute, plan
 from experiments.run import main
-from experiments.rundir import RunDir
+from experiments.settings import sweep
+from experiments.store.rundir import RunDir
 
 from .commands import TINY, fingerprint, run
 

@@ -9,9 +9,10 @@ import pytest
 from flax import nnx
 
 import experiments
-from experiments import plan, sweep
 from experiments.errors import InputError
+from experiments.jobs import plan
 from experiments.run import main
+from experiments.settings import sweep
 from experiments.studies import max_regression
 from uat_jax import Measure, targets
 from uat_jax.baselines import PooledMLP

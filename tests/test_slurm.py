@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 import submitit  # noqa: F401  Imported later, its logging setup would close the captured streams.
 
-from experiments import sweep
 from experiments.errors import InputError
 from experiments.run import main
+from experiments.settings import sweep
 
 from .children import PATIENCE, ROOT, environment, wait_for
 from .commands import TINY, run

@@ -10,7 +10,7 @@ import pytest
 
 import experiments
 from experiments.run import main
-from experiments.rundir import FORMAT
+from experiments.store.rundir import FORMAT
 from uat_jax import Measure
 
 from .commands import fingerprint

@@ -1,8 +1,9 @@
 import pytest
 
-from experiments import plan, view
 from experiments.errors import InputError
-from experiments.sweep import expand
+from experiments.jobs import plan
+from experiments.settings.sweep import expand
+from experiments.store import view
 
 
 def runs(*arguments, folders=()):

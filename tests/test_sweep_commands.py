@@ -7,12 +7,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from experiments import execute, files, plan, report, status, sweep
-from experiments.cluster import queue
 from experiments.errors import InputError
+from experiments.jobs import execute, plan
+from experiments.reporting import report
 from experiments.run import main
-from experiments.rundir import RunDir
-from experiments.search import Search
+from experiments.settings import sweep
+from experiments.settings.intervals import Search
+from experiments.store import queue, status
+from experiments.store.rundir import RunDir
+from experiments.system import files
 
 from .commands import TINY, fingerprint, run
 

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 import experiments
-from experiments import plan, sweep
 from experiments.cluster import batch, snapshot
 from experiments.errors import InputError
-from experiments.usercode import UserFunction
+from experiments.jobs import plan
+from experiments.settings import sweep
+from experiments.user.function import UserFunction
 from uat_jax import Measure
 
 from .commands import TINY, run

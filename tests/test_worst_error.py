@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import experiments
-from experiments import execute
+from experiments.jobs import execute
 from experiments.run import main
 from experiments.studies.worst_case import WorstCase
 from uat_jax import Measure, targets, worst_case

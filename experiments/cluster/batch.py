@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .. import files, view
-from ..plan import Job
-from ..search import Search
+from ..jobs.plan import Job
+from ..settings.intervals import Search
+from ..store import view
+from ..system import files
 from . import snapshot
 
 

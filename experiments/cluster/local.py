@@ -7,8 +7,8 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 
-from .. import status
-from ..plan import Job
+from ..jobs.plan import Job
+from ..store import status
 from . import batch
 
 

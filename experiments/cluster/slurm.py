@@ -13,13 +13,14 @@ import filelock
 import submitit
 from submitit.core.utils import FailedJobError
 
-from .. import files, status
 from ..errors import InputError, warn
-from ..plan import Job, digest
-from ..report import conclude
-from ..search import Search
-from . import batch, queue, task
-from .settings import Cluster
+from ..jobs.plan import Job, digest
+from ..reporting.report import conclude
+from ..settings.cluster import Cluster
+from ..settings.intervals import Search
+from ..store import queue, status
+from ..system import files
+from . import batch, task
 
 _PLACEMENT = ("partition", "account", "qos", "constraint", "exclude", "comment", "cpus_per_task")
 

@@ -14,10 +14,12 @@ import jax
 
 import uat_jax
 
-from .. import files, provenance, sweep, userfiles, userimports
-from ..components import GROUPS
-from ..config import Config
-from ..plan import Job
+from ..jobs.plan import Job
+from ..settings import sweep
+from ..settings.components import GROUPS
+from ..settings.config import Config
+from ..system import files, provenance
+from ..user import arguments, imports
 
 _LABELS = ("name", "label", "_target_")
 
@@ -142,9 +144,9 @@ def _imported(jobs: Sequence[Job]) -> dict[Path, bytes]:
     return {
         path.resolve(): function.files[name]
         for one in code
-        for function in userfiles.functions(one)
+        for function in arguments.functions(one)
         for name, path in function.sources.origins.items()
-        if userimports.is_users(path)
+        if imports.is_users(path)
     }
 
 

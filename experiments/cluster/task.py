@@ -12,9 +12,9 @@ from pathlib import Path
 
 import submitit
 
-from .. import files, interrupts
-from . import queue
-from .settings import Cluster
+from ..settings.cluster import Cluster
+from ..store import queue
+from ..system import files, interrupts
 
 
 def run(folder: str, task: str, settings: dict[str, object]) -> None:

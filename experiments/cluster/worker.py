@@ -7,18 +7,19 @@ from contextlib import redirect_stderr, redirect_stdout
 from functools import partial
 from pathlib import Path
 
-from .. import files, interrupts, processes
-from ..checks import check_device
-from ..compilation import keep_cache
-from ..config import Config
+from ..commands.launch import carry_out, explore
 from ..errors import InputError
-from ..launch import carry_out, explore
-from ..plan import Job, plan
-from ..report import conclude
-from ..schema import parse
-from ..search import Search
+from ..jobs.plan import Job, plan
+from ..jobs.requirements import check_device
+from ..reporting.report import conclude
+from ..settings.cluster import Cluster
+from ..settings.config import Config
+from ..settings.intervals import Search
+from ..settings.schema import parse
+from ..system import files, interrupts
+from ..system.compilation import keep_cache
+from ..training import processes
 from . import snapshot
-from .settings import Cluster
 
 
 def work(folder: Path, task: str, cluster: Cluster | None = None, device: int | None = None) -> int:

@@ -13,8 +13,8 @@ import matplotlib.style
 import pandas as pd
 from matplotlib.figure import Figure
 
-from .. import files
 from ..errors import DamagedFile
+from ..system import files
 from . import latex
 from .labels import for_a_table
 from .style import NARROW, STYLE, save

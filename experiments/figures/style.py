@@ -7,7 +7,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from .. import files
+from ..system import files
 
 ONE_COLUMN, TWO_COLUMNS = 3.25, 6.75  # inches
 

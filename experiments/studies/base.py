@@ -13,14 +13,14 @@ from uat_jax import Measure
 from uat_jax.analysis import fit_rate
 
 from ..errors import RunError
-from ..evaluate import Answers, Exam, Row, in_pieces
 from ..figures import Exhibit
 from ..figures.labels import series
-from ..problem import STUDY, Example, stream
-from ..view import View
+from ..store.view import View
+from ..training.evaluate import Answers, Exam, Row, in_pieces
+from ..training.problem import STUDY, Example, stream
 
 if TYPE_CHECKING:
-    from ..plan import Job
+    from ..jobs.plan import Job
 
 Table = list[dict[str, Any]]
 

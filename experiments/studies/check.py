@@ -19,18 +19,18 @@ from uat_jax.universality.reach import distances
 from uat_jax.universality.stacks import TOLERANCE
 from uat_jax.universality.verdicts import CannotCheck
 
-from ..checker import check_mixer, mixer_of
 from ..data import FileData, Sequences
 from ..errors import InputError
 from ..figures import Canvas, Exhibit
-from ..plan import Job
-from ..positions import network
-from ..usercode import UserFunction
-from ..view import View, groups
+from ..jobs.plan import Job
+from ..jobs.positions import network
+from ..store.view import View, groups
+from ..user.function import UserFunction
 from .base import Study
 from .check_data import check_data
 from .check_report import Result, analytic_advice
 from .lp_error import model_name, parts
+from .mixer_checks import check_mixer, mixer_of
 
 _ROUNDING = 1e-17  # where a gap of 0 is drawn
 

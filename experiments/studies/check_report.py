@@ -8,8 +8,8 @@ from uat_jax.attention.kernels import Custom, innermost
 from uat_jax.universality import DistinguishabilityReport, FeedForwardReport, Verdict
 from uat_jax.universality.verdicts import reduction_notes
 
-from ..checker import IF_ANALYTIC, MET, NOT_MET, PAIRS_ONLY, UNDECIDED, MixerChecks
-from ..usercode import UserFunction
+from ..user.function import UserFunction
+from .mixer_checks import IF_ANALYTIC, MET, NOT_MET, PAIRS_ONLY, UNDECIDED, MixerChecks
 
 
 class Result(NamedTuple):

@@ -11,8 +11,8 @@ from uat_jax.targets import FarthestToken
 from ..errors import InputError
 from ..figures import Canvas, Exhibit
 from ..figures.labels import seeds_note
-from ..plan import Job
-from ..view import View, groups
+from ..jobs.plan import Job
+from ..store.view import View, groups
 from .base import Findings
 from .lp_error import FLOOR_NOTE, LpError, model_name, parts, printable, shade_floor, with_floor
 

@@ -13,13 +13,13 @@ from pydantic import Field
 from uat_jax import Measure, laplace_transform, wasserstein
 from uat_jax.analysis import compile_products, recover_measure
 
-from .. import constructed
-from ..compilation import jit
-from ..evaluate import Row
 from ..figures import Canvas, Exhibit
 from ..figures.labels import seeds_note, split
-from ..plan import Job
-from ..view import View
+from ..jobs.plan import Job
+from ..store.view import View
+from ..system.compilation import jit
+from ..training import constructed
+from ..training.evaluate import Row
 from .base import Findings, Study, Table, finite, typical_exam
 
 

@@ -15,12 +15,12 @@ from uat_jax.analysis import local_lipschitz, regularity
 from uat_jax.analysis.lipschitz import in_space_time
 from uat_jax.contexts import bouncing
 
-from ..compilation import jit
 from ..errors import RunError
 from ..figures import Canvas, Exhibit
 from ..figures.labels import seeds_note, series, split
-from ..plan import Job
-from ..view import View
+from ..jobs.plan import Job
+from ..store.view import View
+from ..system.compilation import jit
 from .base import (
     Findings,
     Study,

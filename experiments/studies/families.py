@@ -7,15 +7,15 @@ from typing import Any
 
 import pandas as pd
 
-from ..checker import check_mixer, mixer_of, uses_key_dim
 from ..figures import Canvas, Exhibit
 from ..figures.labels import group_symbol, seeds_note
+from ..jobs.plan import Job
+from ..jobs.positions import network
 from ..models import is_ours
-from ..plan import Job
-from ..positions import network
-from ..view import View
+from ..store.view import View
 from .base import Findings
 from .lp_error import LpError, measured, model_name, parts, printable
+from .mixer_checks import check_mixer, mixer_of, uses_key_dim
 
 _SIZES = {"depth", "width", "heads", "key_dim", "value_dim", "mlp_dim", "extra_mlps"}
 _LINES_IN_A_PANEL = 4

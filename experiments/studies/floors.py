@@ -20,8 +20,8 @@ from uat_jax.universality import Group
 from uat_jax.universality.pattern import pattern_group
 
 from ..data import Sequences
-from ..plan import Job
-from ..positions import network
+from ..jobs.plan import Job
+from ..jobs.positions import network
 from ..sequence_targets import SequenceTarget
 from .base import typical_exam
 

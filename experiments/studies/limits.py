@@ -14,11 +14,11 @@ from uat_jax import Measure, causality_violations
 from uat_jax.analysis import floor, twins
 
 from ..errors import InputError
-from ..evaluate import Row, in_pieces
 from ..figures import Canvas, Exhibit
 from ..figures.labels import seeds_note, split
-from ..plan import Job
-from ..view import View
+from ..jobs.plan import Job
+from ..store.view import View
+from ..training.evaluate import Row, in_pieces
 from .base import Findings, Study, finite, questions
 
 _ROUNDING = 1e-4  # beside the target's size: less than this proves nothing

@@ -10,11 +10,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from pydantic import Field
 
-from ..evaluate import Row, in_pieces, lp_error
 from ..figures import Canvas, Exhibit
 from ..figures.labels import seeds_note
-from ..plan import Job
-from ..view import View
+from ..jobs.plan import Job
+from ..store.view import View
+from ..training.evaluate import Row, in_pieces, lp_error
 from . import floors
 from .base import Findings, Study
 

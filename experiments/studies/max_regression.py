@@ -12,16 +12,16 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from uat_jax import Measure
 
-from ..config import flatten
 from ..errors import InputError
-from ..evaluate import Row
 from ..figures import Canvas, Exhibit
 from ..figures.labels import seeds_note
 from ..figures.style import literal
-from ..plan import Job
-from ..problem import Example
-from ..results import as_text
-from ..view import View, groups
+from ..jobs.plan import Job
+from ..settings.config import flatten
+from ..store.results import as_text
+from ..store.view import View, groups
+from ..training.evaluate import Row
+from ..training.problem import Example
 from .base import Findings, Study, model_answers, questions, study_key, target_answers
 
 SOURCE = "Lee et al. 2019, Table 1"

@@ -17,13 +17,13 @@ from pydantic import Field, PositiveInt
 from uat_jax import MeasureAttention, compose
 from uat_jax.contexts import Continuous, Gaussian, smooth
 
-from ..compilation import jit
 from ..errors import InputError, warn
-from ..evaluate import Row, contexts_at_once
 from ..figures import Canvas, Exhibit
 from ..figures.labels import seeds_note, split
-from ..plan import Job
-from ..view import View
+from ..jobs.plan import Job
+from ..store.view import View
+from ..system.compilation import jit
+from ..training.evaluate import Row, contexts_at_once
 from .base import Findings, Study, Table, finite, rates, rms, study_key
 
 _QUERIES = 16

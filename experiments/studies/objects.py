@@ -13,10 +13,10 @@ from pydantic import Field
 from uat_jax import Measure, MeasureAttention, MeasureTransformer
 from uat_jax.analysis.inside import attention_weights, influence, through_layers
 
-from ..compilation import jit
 from ..figures import Exhibit, objects
-from ..plan import Job
-from ..view import View
+from ..jobs.plan import Job
+from ..store.view import View
+from ..system.compilation import jit
 from .base import Findings, Study, Table, finite, model_answers, questions, target_answers
 
 _MOST_ATTENDING = 64  # atoms in a drawn pattern

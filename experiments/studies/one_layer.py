@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from ..figures import Exhibit
-from ..view import View
+from ..store.view import View
 from .lp_error import LpError, measured
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ..figures import Canvas, Exhibit
 from ..figures.labels import seeds_note, series, word
-from ..view import View
+from ..store.view import View
 from .lp_error import LpError, measured, printable
 
 # Each case's title, and the setting that it sweeps.

@@ -17,9 +17,9 @@ from uat_jax.published.regression import best_step
 from ..errors import InputError
 from ..figures import Exhibit
 from ..figures.labels import span
-from ..plan import Job
-from ..problem import STUDY, stream
-from ..view import View
+from ..jobs.plan import Job
+from ..store.view import View
+from ..training.problem import STUDY, stream
 from .base import Findings, Study
 from .published_figures import figures
 

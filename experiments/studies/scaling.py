@@ -13,12 +13,12 @@ import pandas as pd
 from uat_jax import Measure, MeasureTransformer
 from uat_jax.analysis.inside import through_layers
 
-from ..compilation import jit
 from ..errors import InputError
 from ..figures import Canvas, Exhibit
 from ..figures.labels import seeds_note, split
-from ..plan import Job
-from ..view import View
+from ..jobs.plan import Job
+from ..store.view import View
+from ..system.compilation import jit
 from .base import Findings, Study, Table, finite, model_answers, rates, typical_exam
 
 # The cases that plot the error against one setting.

@@ -8,15 +8,15 @@ import pandas as pd
 
 from uat_jax.targets import Equivariant
 
-from ..checker import group_name
 from ..errors import InputError
 from ..figures import Canvas, Exhibit
 from ..figures.labels import group_symbol, seeds_note
-from ..plan import Job
-from ..view import View, groups
+from ..jobs.plan import Job
+from ..store.view import View, groups
 from .base import Findings
 from .floors import structure
 from .lp_error import FLOOR_NOTE, LpError, model_name, parts, printable, shade_floor, with_floor
+from .mixer_checks import group_name
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ from matplotlib.axes import Axes
 from uat_jax import Measure
 from uat_jax.analysis.space import Probe
 
-from ..evaluate import in_pieces, query_errors
 from ..figures import Canvas, Exhibit
 from ..figures.labels import series
-from ..plan import Job
-from ..view import View
+from ..jobs.plan import Job
+from ..store.view import View
+from ..training.evaluate import in_pieces, query_errors
 from .base import Table, questions, typical_exam
 
 _PANELS = 8  # the most witnesses that are drawn

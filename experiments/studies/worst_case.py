@@ -18,13 +18,13 @@ from uat_jax.analysis.search import search, strongest
 from uat_jax.analysis.space import Coordinates, Probe, SearchSpace
 from uat_jax.errors import ArgumentError
 
-from ..compilation import jit
 from ..errors import InputError, warn
-from ..evaluate import Row
 from ..figures import Canvas, Exhibit
 from ..figures.labels import seeds_note
-from ..plan import Job
-from ..view import View
+from ..jobs.plan import Job
+from ..store.view import View
+from ..system.compilation import jit
+from ..training.evaluate import Row
 from .base import Findings, Study, study_key
 from .witness import witness_exhibit, witness_table, worst_sampled
 

@@ -1,0 +1,66 @@
+"""A finished run, read back from its folder."""
+
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import jax
+from flax import nnx
+from omegaconf import DictConfig
+
+from uat_jax import InContextMap
+from uat_jax.arrays import default_float
+
+from ..errors import InputError, warn
+from ..settings.components import build
+from ..store.rundir import RunDir
+from ..system import files
+from ..training.learner import model_builder
+
+
+class Run:
+    """A trained model and its target, which both take coordinates in Ω.
+
+    Attributes:
+        model: The trained in-context map.
+        config: The settings that it was trained with, read by attribute.
+        scaling: For data from a file, the `columns`, `center` and `radius` that map a token into
+            Ω as (x − center) / radius; otherwise None.
+        manifest: The run's status, package versions, commit and devices.
+    """
+
+    def __init__(self, run: RunDir) -> None:
+        self.path, self.manifest, self._settings = run.path, run.manifest(), run.config()
+        self.config = DictConfig(_as_literal(self._settings))
+        scaling = run.path / "scaling.json"
+        self.scaling = files.read_json(scaling, "Restore it.") if scaling.exists() else None
+        if self.config.x64 and default_float() != "float64":
+            warn(f"{run.path} was trained in float64. Set jax_enable_x64 to keep its precision.")
+
+        sizes = self.manifest["d"], self.manifest["d_out"]
+        make = model_builder(self._settings, *sizes, run.path / "source" / "model")
+        graph, shapes = nnx.split(nnx.eval_shape(lambda: make(nnx.Rngs(0))))
+        self.model: Any = nnx.merge(graph, run.model(shapes))
+
+    @cached_property
+    def target(self) -> InContextMap:
+        """The target. A custom one runs the copy of its source in the run's folder."""
+        return build("target", self._settings["target"], saved_code=self.path / "source" / "target")
+
+
+def open_run(run_dir: str | PathLike[str]) -> Run:
+    run = RunDir(Path(run_dir).expanduser().resolve())
+    if not (manifest := run.manifest()):
+        raise InputError(f"{run_dir} is not a run. Pass one of the folders in <output_dir>/runs.")
+    if manifest["status"] != "finished":
+        raise InputError(
+            f"{run_dir} has no trained model: its status is {manifest['status']}. "
+            f"{manifest.get('error') or 'Repeat its command to finish it.'}"
+        )
+    return Run(run)
+
+
+def _as_literal(settings: Any) -> Any:
+    """The settings are resolved already, so a `${` that is left is the user's text."""
+    return jax.tree.map(lambda v: v.replace("${", r"\${") if isinstance(v, str) else v, settings)

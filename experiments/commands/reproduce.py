@@ -1,0 +1,154 @@
+"""`uat-jax reproduce`: every experiment, each in a process of its own, and one report on them."""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from itertools import takewhile
+from pathlib import Path
+
+import filelock
+import psutil
+
+from ..errors import InputError, choices
+from ..reporting import page
+from ..settings import sweep
+from ..settings.components import PACKAGE
+from ..system import files, interrupts
+
+_MOST_JOBS, _BYTES_PER_JOB = 4, 3 * 2**30
+
+
+def reproduce(arguments: Sequence[str], config_dirs: Sequence[Path]) -> int:
+    """Returns the exit status: 0 if every experiment finished, and else 1."""
+    own, overrides = {}, []
+    for argument in arguments:
+        key, equals, value = argument.partition("=")
+        if equals and key.lstrip("+") in ("output_dir", "exp", "jobs"):
+            own[key.lstrip("+")] = value
+        else:
+            overrides.append(argument)
+    names = _names(own.get("exp"), config_dirs)
+    if not sweep.intervals(overrides):  # A misspelt key should fail once, and at once.
+        sweep.expand([f"+exp={names[0]}", *overrides], config_dirs)
+    if own.get("output_dir") == "":
+        raise InputError("output_dir is empty. Name a folder, or leave the key out.")
+    folder = Path(own.get("output_dir", "outputs")).expanduser()
+    files.require_writable(folder)
+    page.require_ours(folder)
+    jobs = _jobs(own.get("jobs"))
+    overrides += [part for path in config_dirs for part in ("--config-dir", str(path))]
+    runs = [_Experiment(name, folder, overrides, config_dirs) for name in names]
+
+    print(f"experiments: {len(runs)}, {jobs} at a time. Logs: {folder / 'logs'}", flush=True)
+    started = time.monotonic()
+    (folder / "logs").mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / "logs" / ".lock", blocking=False)
+    try:
+        with lock:
+            _carry_out(runs, jobs, folder)
+    except filelock.Timeout as error:
+        raise InputError(
+            f"Another reproduce is at work in {folder}. Wait for it, or set another output_dir."
+        ) from error
+    print(f"\nreport: {folder / 'index.html'}, after {time.monotonic() - started:.0f} s")
+    if failed := [run.name for run in runs if run.failure]:
+        print(f"error: {', '.join(failed)} failed. The report says why.", file=sys.stderr)
+    return int(bool(failed))
+
+
+class _Experiment:
+    def __init__(
+        self, name: str, top: Path, overrides: Sequence[str], config_dirs: Sequence[Path]
+    ) -> None:
+        self.name, self.folder, self.log = name, top / name, top / "logs" / f"{name}.log"
+        place = str(self.folder).replace("${", r"\${")  # Hydra would interpolate it.
+        self.arguments = [f"+exp={name}", *overrides, f"output_dir={place}"]
+        self.description = _description(name, config_dirs)
+        self.failure = ""
+
+    def start(self) -> None:
+        # Import as this process did: a user's own `experiments` must not hide ours.
+        isolated = ["-P"] * {"", str(Path.cwd())}.isdisjoint(sys.path)
+        command = [sys.executable, *isolated, "-m", f"{PACKAGE}.run", *self.arguments]
+        with self.log.open("wb") as log:
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=subprocess.STDOUT
+            )
+        self.started = time.monotonic()
+
+    def conclude(self) -> str:
+        """Records how the process ended, and returns that in words."""
+        if code := self.process.returncode:
+            output = self.log.read_text(errors="replace")
+            _, found, reason = output.rpartition(
+                "\nerror: " if "\nerror: " in output else "error: "
+            )
+            self.failure = " ".join(reason.split())[:600] if found else f"exit status {code}."
+        self.record(f"Failed: {self.failure} Log: logs/{self.log.name}" if code else None)
+        seconds = time.monotonic() - self.started
+        return f"FAILED, {self.failure} Log: {self.log}" if code else f"done in {seconds:.0f} s"
+
+    def record(self, trouble: str | None) -> None:
+        command = shlex.join(["scripts/run", *self.arguments])
+        page.record(self.folder, command, self.description, trouble)
+
+
+def _carry_out(runs: Sequence[_Experiment], jobs: int, folder: Path) -> None:
+    running: list[_Experiment] = []
+    waiting, ended = list(runs), 0
+    for run in runs:
+        run.record("Not finished yet. If the command has stopped, repeat it to go on.")
+    page.write(folder)
+    try:
+        while waiting or running:
+            while waiting and len(running) < jobs:
+                with interrupts.held():  # A process must not start without being known.
+                    waiting[0].start()
+                    running.append(waiting.pop(0))
+            time.sleep(0.2)
+            if number := interrupts.received():
+                raise interrupts.Interrupted(number)
+            for run in [run for run in running if run.process.poll() is not None]:
+                running.remove(run)
+                ended += 1
+                print(f"[{ended:2}/{len(runs)}] {run.name}: {run.conclude()}", flush=True)
+                page.write(folder)
+    finally:
+        for run in running:
+            run.process.send_signal(signal.SIGTERM)  # Each saves its training first.
+        for run in running:
+            run.process.wait()
+
+
+def _names(asked: str | None, config_dirs: Sequence[Path]) -> list[str]:
+    known = list(dict.fromkeys(sweep.options("exp", config_dirs)))
+    names = known if asked is None else [name.strip() for name in asked.strip("[]").split(",")]
+    for name in names:
+        if name not in known:
+            raise InputError(f"There is no exp named {name!r}. {choices(name, known)}")
+    return list(dict.fromkeys(names))
+
+
+def _jobs(asked: str | None) -> int:
+    if asked is not None:
+        if not asked.isdecimal() or int(asked) < 1:
+            raise InputError(f"jobs={asked} is no count of processes. Set jobs to 1 or more.")
+        return int(asked)
+    # Asked of another process, since this one would keep the accelerator from the experiments.
+    probe = [sys.executable, "-P", "-c", "import jax; print(jax.default_backend())"]
+    if subprocess.run(probe, capture_output=True, text=True, check=False).stdout.strip() != "cpu":
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, min(cores or 1, _MOST_JOBS, psutil.virtual_memory().available // _BYTES_PER_JOB))
+
+
+def _description(name: str, config_dirs: Sequence[Path]) -> str:
+    """The comment that heads the experiment's file, up to its example of a command."""
+    paths = (top / "exp" / f"{name}.yaml" for top in (sweep.CONF, *config_dirs))
+    text = next(path for path in paths if path.exists()).read_text("utf-8-sig", "replace")
+    head = takewhile(lambda line: line.startswith("#") and "+exp=" not in line, text.splitlines())
+    return " ".join(line.lstrip("# ") for line in head if "@package" not in line)

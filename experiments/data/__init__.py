@@ -1,0 +1,15 @@
+"""The sources of contexts in `conf/data`. Run folders name them by their path in this package."""
+
+from .sources import FileData, Sampled, Sequences, Sets, Source, custom, digits, file, generated
+
+__all__ = [
+    "FileData",
+    "Sampled",
+    "Sequences",
+    "Sets",
+    "Source",
+    "custom",
+    "digits",
+    "file",
+    "generated",
+]

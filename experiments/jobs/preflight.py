@@ -1,0 +1,62 @@
+"""The checks of a whole sweep, each made once for the jobs that share it."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import jax
+
+from ..errors import warn
+from ..settings.config import Config, canonical
+from ..training import replicas
+from ..training.problem import numerics
+from . import requirements
+
+if TYPE_CHECKING:
+    from .plan import Job
+
+
+def preflight(jobs: Sequence["Job"], here: bool = True) -> None:
+    """Raises an InputError for whatever would stop one of the jobs, the quick checks first.
+
+    Unless they are to run `here`, it leaves out what depends on the devices or needs them.
+    """
+    if jobs:
+        requirements.check_libraries()
+    for job in jobs:
+        with numerics(job.config):
+            requirements.check_start(job.config, job.problem, job.learner)
+            job.study.check(job)
+            job.typical_size  # noqa: B018  A selection may leave too few contexts.
+    local = jobs if here else []
+    for job in _one_each(
+        local, lambda j: (j.config.train.batch_size, j.config.model.get("method"))
+    ):
+        used, size = replicas.device_count(job.config), job.config.train.batch_size
+        if size % jax.device_count():
+            warn(f"train.batch_size={size} divides among {used} of {jax.device_count()} devices.")
+    for job in _one_each(local, lambda j: (id(j.learner), j.config.train, j.config.eval)):
+        with numerics(job.config):
+            requirements.check_memory(_per_device(job.config), job.problem, job.learner)
+    for job in _one_each(jobs, lambda j: (id(j.problem), j.config.train, j.config.queries)):
+        with numerics(job.config):
+            requirements.check_examples(job.config if here else _small(job.config), job.problem)
+    for job in local:
+        with numerics(job.config):
+            job.exams  # noqa: B018  Setting them checks the target at every size.
+
+
+def _per_device(config: Config) -> Config:
+    return _with_batch(config, config.train.batch_size // replicas.device_count(config))
+
+
+def _small(config: Config) -> Config:
+    """A login node may have little memory, and a few contexts show most mistakes."""
+    return _with_batch(config, min(config.train.batch_size, 8))
+
+
+def _with_batch(config: Config, size: int) -> Config:
+    return config.model_copy(update={"train": config.train.model_copy(update={"batch_size": size})})
+
+
+def _one_each(jobs: Sequence["Job"], key: Callable[["Job"], Any]) -> list["Job"]:
+    return list({canonical(key(job)): job for job in jobs}.values())

@@ -1,0 +1,123 @@
+"""What is tried before training, so that a mistake costs seconds and not a sweep."""
+
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from uat_jax import Measure, law_violations
+from uat_jax.laws import LAWS
+
+from ..errors import InputError, describe, warn
+from ..settings.config import Config
+from ..store.checkpoints import require_orbax
+from ..system import memory
+from ..training import constructed
+from ..training.evaluate import context_count, contexts_at_once, query_count, require_valid, sizes
+from ..training.learner import Learner
+from ..training.problem import Example, Problem, ask
+from ..training.train import steps_per_scan
+from . import positions
+
+_UNLEARNABLE = {
+    "order": "depends on the order of the atoms",
+    "padding": "depends on atoms of weight 0, or on the number of atoms",
+    "splitting": "changes when an atom is split in two",
+    "scale": "depends on the total weight",
+    "queries": "lets one query depend on another",
+    "atoms": "answers differently at the context's own atoms",
+    "future": "looks at tokens later than the query",
+    "clock": "reads the values of the times",
+}
+
+
+def check_device(config: Config) -> None:
+    try:
+        found = jax.default_backend()
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"JAX found no device; check JAX_PLATFORMS. {describe(error)}") from error
+    if config.accelerator not in ("any", found):
+        raise InputError(
+            f"accelerator={config.accelerator}, but JAX runs on the {found}. Install the extra "
+            "cuda or tpu and check the driver, or set accelerator=any."
+        )
+
+
+def check_libraries() -> None:
+    """Imports what saving and evaluating need, so that a broken one costs no training."""
+    import uat_jax.transport.exact  # noqa: F401
+
+    require_orbax()
+
+
+def check_start(config: Config, problem: Problem, learner: Learner) -> None:
+    positions.check(config, problem, learner)
+    breaks = getattr(learner.model(learner.shapes), "breaks", ()) if config.train.parts > 1 else ()
+    if "padding" in breaks:
+        raise InputError(
+            f"train.parts drops padding, which model={config.model['name']} does not allow. "
+            "Set train.parts=1."
+        )
+    if config.train.init == "construction":
+        constructed.check(config, problem, learner)
+
+
+def check_memory(config: Config, problem: Problem, learner: Learner) -> None:
+    sizes_of_model = "the model's depth, width or MLP size"
+    # The gradient, two moments, SOAP's bases and a copy of each.
+    state = 10 * memory.nbytes(learner.shapes)
+    memory.require(state, "The model with its optimizer", f"{sizes_of_model}, or data.dim")
+
+    def batches() -> Example:
+        return problem.traceable_batches(config, steps_per_scan(config))
+
+    keys = f"train.tokens, train.batch_size, data.dim, or {sizes_of_model}"
+    memory.require(memory.peak_bytes(batches), "Training", keys)
+    batch = jax.eval_shape(lambda: jax.tree.map(lambda leaf: leaf[0], batches()))
+    needed = state + memory.peak_bytes(jax.grad(learner.loss, has_aux=True), learner.shapes, batch)
+    memory.require(needed, "Training", keys)
+
+    n = max(sizes(config, problem))
+    m, count = query_count(config.eval, problem.target, n), contexts_at_once(n)
+
+    def answer(params: Any, mu: Measure) -> jax.Array:
+        example = ask(problem.target, mu, jax.random.key(0), config.eval.queries, m)
+        return example.answer(learner.model(params)) - example.y
+
+    mu = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((n, *leaf.shape[2:]), leaf.dtype), batch.mu)
+    needed = count * memory.peak_bytes(answer, learner.shapes, mu)
+    memory.require(needed, f"Evaluating {n:,} tokens", f"eval.sizes, {sizes_of_model}")
+    stored = sum(n * context_count(config, problem.target, n) for n in sizes(config, problem))
+    memory.require(16 * stored * (problem.d + problem.d_out), "Evaluation", "eval.tokens")
+
+
+def check_examples(config: Config, problem: Problem) -> None:
+    """Tries the first batches, and warns of what in the user's functions cannot be learned."""
+    batches = problem.batches(config, 0, steps_per_scan(config))
+    require_valid(batches, "training context")
+    if not np.any(batches.y):
+        raise InputError(
+            "The target is 0 on every training context, so no error is relative to it."
+        )
+
+    contexts: Any = jax.tree.map(lambda leaf: np.asarray(leaf[0]), batches.mu)
+    if (
+        "data" in problem.code
+        and (reach := np.abs(contexts.points[contexts.weights > 0]).max()) > 1
+    ):
+        warn(
+            f"{problem.code['data'].name} gives coordinates up to {reach:.3g}, outside Ω = "
+            "[-1, 1]^d. They are used as they are, but queries=domain covers only Ω."
+        )
+    if "target" in problem.code:
+        # The most spread-out context shows a broken law best.
+        spread = np.ptp(contexts.points, axis=1).sum(-1) * (contexts.weights > 0).sum(-1)
+        mu = jax.tree.map(lambda leaf: leaf[spread.argmax()], contexts)
+        for law, gap in law_violations(problem.target, mu, gradients=False).items():
+            if gap > 1e-3:
+                size = "to NaN" if math.isinf(gap) else f"by {gap:.1%}"
+                warn(
+                    f"{problem.code['target'].name} {_UNLEARNABLE[law]} (its output changed "
+                    f"{size}). No transformer can learn that: for each of them, {LAWS[law]}."
+                )

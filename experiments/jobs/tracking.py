@@ -1,0 +1,155 @@
+"""Weights & Biases, as a view of the run folders. No failure of it stops a run."""
+
+import shutil
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ..errors import describe, warn
+from ..settings.config import Config
+from ..system import files
+from ..training import processes
+from .plan import Job, digest
+
+# The most points of a curve that are sent. curve.csv has them all.
+_POINTS = 500
+_FINISH_SECONDS = 60
+
+
+class Tracker:
+    """One wandb run, or nothing if `run` is None."""
+
+    def __init__(self, run: Any, job: Job) -> None:
+        self.run, self.job = run, job
+        self._next_step = 0
+        with self._guarded():
+            if run is not None and run.resumed:  # The server has the steps before this one.
+                self._next_step = run.step
+
+    def curve(self, since: Callable[[int], pd.DataFrame]) -> None:
+        """Logs the steps that have not been logged. `since(step)` gives the curve from there."""
+        if self.run is None:
+            return
+        steps = self.job.config.train.steps
+        stride = -(-steps // _POINTS)
+        with self._guarded():
+            rows = since(self._next_step)
+            self._next_step += len(rows)
+            for row in rows[(steps - 1 - rows.step) % stride == 0].to_dict("records"):
+                logged = {"train/rmse": row["rmse"], "train/rel_rmse": row["rel_rmse"]}
+                self.run.log(logged, step=row["step"])
+
+    def results(self) -> None:
+        self.curve(lambda first: self.job.run.curve()[first:])
+        if self.run is None:
+            return
+        rows = [row for found in self.job.findings for row in found["rows"]]
+        with self._guarded():
+            self.run.summary.update({f"{r['metric']}/n={r['n']}": r["value"] for r in rows})
+            files.write(_receipt(self.job), "")
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            warn(f"wandb failed, and the run goes on without it. {describe(error)}")
+            self.run = None
+
+
+def unsent(job: Job) -> bool:
+    """Whether wandb lacks the job. A run that was finished without it is sent from its files."""
+    wanted = job.config.logger.name != "none" and job.study.trains
+    return wanted and not (job.done and _receipt(job).exists())
+
+
+@contextmanager
+def track(job: Job) -> Iterator[Tracker]:
+    """A job's tracker, for the process that holds the run's lock."""
+    if not (processes.leading() and unsent(job)):
+        yield Tracker(None, job)
+        return
+    settings = job.given.model_dump(mode="json")
+    with _wandb_run(job.config, job.run.path.name, "train", settings, _receipt(job)) as run:
+        yield Tracker(run, job)
+
+
+def log_report(config: Config, summary: pd.DataFrame, figures: Sequence[Path]) -> None:
+    """Sends a sweep's table and figures, once, as a run of their own in its group."""
+    content = digest(summary.to_csv(), [path.name for path in figures], config.name, config.logger)
+    receipt = config.folder / "wandb" / "sent" / f"report-{content}"
+    if config.logger.name == "none" or receipt.exists():
+        return
+    name = f"{config.name}-report"
+    with _wandb_run(config, name, "report", {"name": config.name}, receipt) as run:
+        if run is not None:
+            import wandb
+
+            try:
+                images = {f"figures/{path.stem}": wandb.Image(str(path)) for path in figures}
+                run.log(images | {"summary": wandb.Table(dataframe=summary)})
+                files.write(receipt, "")
+            except Exception as error:
+                warn(f"wandb did not take the figures. {describe(error)}")
+
+
+def _receipt(job: Job) -> Path:
+    name = f"{job.run.path.name}-{digest(*job.evaluations, job.config.logger)}"
+    return job.config.folder / "wandb" / "sent" / name
+
+
+def _lasting_id(receipt: Path) -> str:
+    """The same id on every attempt. It is random, since wandb never reuses a deleted one."""
+    folder = receipt.parents[1]
+    path = folder / "ids" / receipt.name
+    if not path.exists() or not path.read_text():
+        files.write(path, uuid.uuid4().hex[:16])
+    found = path.read_text()
+    # An offline run cannot be resumed, so the new attempt replaces it and logs from step 0.
+    for earlier in folder.glob(f"offline-run-*-{found}"):
+        shutil.rmtree(earlier)
+    return found
+
+
+@contextmanager
+def _wandb_run(
+    config: Config, name: str, job_type: str, settings: dict[str, Any], receipt: Path
+) -> Iterator[Any]:
+    try:
+        import wandb
+
+        # Without a limit, a lost connection would hold up the next run for ever.
+        limit: dict[str, Any] = {"finish_timeout": _FINISH_SECONDS}
+        limit = limit if limit.keys() <= wandb.Settings.model_fields.keys() else {}
+        run = wandb.init(
+            project=config.logger.project,
+            entity=config.logger.entity,
+            mode=config.logger.mode,
+            id=_lasting_id(receipt),
+            resume="allow",
+            dir=config.folder,
+            group=config.name,
+            name=name,
+            job_type=job_type,
+            config=settings,
+            allow_val_change=True,  # A later attempt may have another cluster or output_dir.
+            reinit="create_new",
+            settings=wandb.Settings(silent=True, console="off", **limit),
+        )
+    except Exception as error:
+        warn(f"wandb did not start; try `wandb login` or logger.mode=offline. {describe(error)}")
+        run = None
+    exit_code = 1
+    try:
+        yield run
+        exit_code = 0
+    finally:
+        try:
+            if run is not None:
+                run.finish(exit_code)
+        except Exception as error:
+            warn(f"wandb did not finish. {describe(error)}")

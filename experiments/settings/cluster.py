@@ -1,0 +1,81 @@
+"""The keys under `cluster`. Slurm's have the names that Hydra's submitit launcher gives them."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from ..errors import InputError
+from .schema import STRICT
+
+# A line break would end an #SBATCH comment, and the shell would run what follows.
+Line = Annotated[str, Field(pattern=r"^[^\n\r\\]*$")]
+Flag = Annotated[str, Field(pattern=r"^[a-z][a-z_-]*$")]
+
+_LOCAL = {"n_jobs", "processes", "process_id"}
+_COMMON = {"name", "coordinator"}
+
+
+class Cluster(BaseModel):
+    model_config = STRICT
+
+    name: Literal["local", "slurm"]
+    n_jobs: PositiveInt = 1
+    coordinator: Annotated[str, Field(pattern=r"^(auto|\S+:\d+)$")] | None = None
+    processes: PositiveInt | None = None
+    process_id: NonNegativeInt | None = None
+
+    partition: Line | None = None
+    account: Line | None = None
+    qos: Line | None = None
+    constraint: Line | None = None
+    exclude: Line | None = None
+    gres: Line | None = None
+    comment: Line | None = None
+    timeout_min: PositiveInt = 240
+    nodes: PositiveInt = 1
+    tasks_per_node: PositiveInt = 1
+    cpus_per_task: PositiveInt = 2
+    gpus_per_node: NonNegativeInt = 0
+    mem_gb: PositiveFloat | None = 8
+    array_parallelism: PositiveInt = 256
+    runs_per_job: PositiveInt = 1
+    signal_delay_s: PositiveInt = 120
+    max_num_timeout: NonNegativeInt = 20
+    setup: tuple[str, ...] = ()
+    additional_parameters: dict[Flag, bool | Line] = {}
+    wait: bool = True
+
+    @property
+    def wants_gpus(self) -> bool:
+        return self.gpus_per_node > 0 or "gpu" in (self.gres or "")
+
+    def check(self) -> None:
+        """Refuses settings that would be ignored, or that contradict each other."""
+        for key in self.model_dump(exclude_defaults=True).keys() - _COMMON:
+            if (needs := "local" if key in _LOCAL else "slurm") != self.name:
+                raise InputError(f"cluster.{key} has no effect here. It needs cluster={needs}.")
+        if self.name == "slurm":
+            self._check_slurm()
+        elif self.coordinator and self.n_jobs > 1:
+            raise InputError("Processes that share a run take one at a time. Set cluster.n_jobs=1.")
+        elif self.coordinator in (None, "auto"):
+            if (self.processes, self.process_id) != (None, None):
+                raise InputError("Several processes need cluster.coordinator=HOST:PORT.")
+        elif self.process_id is None or self.process_id >= (self.processes or 0):
+            raise InputError(
+                "cluster.coordinator needs cluster.processes=N, and a cluster.process_id below N."
+            )
+
+    def _check_slurm(self) -> None:
+        if self.signal_delay_s + 60 > 60 * self.timeout_min:  # Slurm may signal a minute early.
+            raise InputError(
+                "The job would be asked to stop as it starts. Raise cluster.timeout_min, or lower "
+                "cluster.signal_delay_s."
+            )
+        if self.tasks_per_node > 1 and self.gpus_per_node not in (0, self.tasks_per_node):
+            raise InputError(
+                "A task takes one GPU, or all. Set cluster.tasks_per_node to 1 or to "
+                f"{self.gpus_per_node}."
+            )
+        if self.coordinator == "auto":
+            raise InputError("Slurm names the coordinator. Leave cluster.coordinator out.")

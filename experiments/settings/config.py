@@ -1,0 +1,205 @@
+"""The types of the settings."""
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BaseModel,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+)
+
+from ..errors import InputError
+from .cluster import Cluster
+from .components import GROUPS, Component, complete
+from .schema import STRICT, parse
+
+Queries = Literal["atoms", "domain"]
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
+
+# Training options that format 1 began without. Off, they stay out of a run's name.
+OFF = {
+    "append_time": False,
+    "train.adversarial": False,
+    "train.init": "random",
+    "train.loss": "rmse",
+    "train.parts": 1,
+}
+
+_SELECTABLE = ("model", "optimizer", "train", "adversary", "construction", "append_time")
+
+
+class _Section(BaseModel):
+    model_config = STRICT
+
+
+class Train(_Section):
+    steps: Annotated[int, Field(gt=0, le=10**8)]
+    batch_size: PositiveInt
+    tokens: PositiveInt
+    checkpoint_seconds: PositiveFloat
+    adversarial: bool
+    init: Literal["random", "construction"]
+    loss: Literal["rmse", "mae"] = "rmse"
+    parts: PositiveInt = 1
+
+
+class Replay(_Section):
+    """How `train.adversarial` searches for contexts, and replays them."""
+
+    every: PositiveInt
+    starts: Annotated[int, Field(ge=2)]
+    steps: PositiveInt
+    memory: PositiveInt
+    share: Annotated[float, Field(gt=0, lt=1)]
+    power: Annotated[float, Field(ge=2, le=16)]
+
+
+class Construction(_Section):
+    """The sum of products that `train.init=construction` starts from."""
+
+    factors: PositiveInt
+    scale: Annotated[float, Field(ge=1e-3)]
+    contexts: PositiveInt
+    starts: PositiveInt
+    steps: PositiveInt
+
+
+class Eval(_Section):
+    sizes: Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
+    contexts: PositiveInt
+    tokens: PositiveInt
+    queries: Queries
+    max_queries: PositiveInt
+    max_own_size: PositiveInt
+    w2_contexts: PositiveInt
+    w2_method: Literal["exact", "sinkhorn", "sliced"]
+    seed: Seed
+
+
+class Budget(_Section):
+    """The sizes that experiments refer to. Those that they sweep are in Hydra's syntax."""
+
+    depths: str
+    seeds: str
+    long_depths: str
+    long_sizes: tuple[PositiveInt, ...]
+    long_contexts: PositiveInt
+    name: Literal["smoke", "default", "paper"] = "default"
+
+
+class Logger(_Section):
+    name: Literal["none", "wandb"]
+    project: str | None = None
+    entity: str | None = None
+    mode: Literal["online", "offline"] | None = None
+
+
+_FOLLOWING = {"train.adversarial": ["adversary"], "train.init": ["construction"]} | {
+    f"model.{key}": ["model.function", "model.source"] for key in ("kernel", "mask", "mixer")
+}
+
+
+class Select(_Section):
+    """The swept settings that are chosen by their error on validation contexts."""
+
+    keys: tuple[str, ...] = ()
+    metric: Literal["rel_rmse", "max_error", "w2_output"] = "rel_rmse"
+    trials: PositiveInt = 20
+    seed: Seed = 0
+
+    def covers(self, key: str) -> bool:
+        """Whether the key is among those chosen, or follows from one."""
+        chosen = [*self.keys, *(k for own in self.keys for k in _FOLLOWING.get(own, ()))]
+        return any(f"{key}.".startswith(f"{one}.") for one in chosen)
+
+
+class Config(_Section):
+    """The settings of one run."""
+
+    name: str
+    output_dir: Annotated[str, Field(min_length=1)]
+    seed: Seed
+    masked: bool
+    queries: Queries
+    baselines: tuple[str, ...]
+    accelerator: Literal["any", "cpu", "gpu", "tpu"]
+    x64: bool
+    precision: Literal["highest", "high", "default"]
+    target: Component
+    data: Component
+    model: Component
+    optimizer: Component
+    train: Train
+    eval: Eval
+    budget: Budget
+    logger: Logger
+    cluster: Cluster
+    select: Select = Select()
+    append_time: bool
+    adversary: Replay
+    construction: Construction
+    study: Component
+    case: str | None
+    error_figures: bool
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.output_dir).expanduser()
+
+
+def validate(settings: Mapping[str, Any]) -> Config:
+    """Checks and converts every setting, and fills in the components' defaults."""
+    config = parse(Config, settings, "")
+    config.cluster.check()
+    require_selectable(config.select.keys)
+    if config.train.adversarial and config.train.loss != "rmse":
+        raise InputError(
+            "train.adversarial=true has a loss of its own, set by adversary.power. "
+            "Set train.loss=rmse, or train.adversarial=false."
+        )
+    if config.train.batch_size % config.train.parts:
+        raise InputError(
+            f"train.parts={config.train.parts} must divide train.batch_size="
+            f"{config.train.batch_size}. Set train.parts=1, which gives the same gradient."
+        )
+    if config.cluster.wants_gpus and config.accelerator == "any":
+        config = config.model_copy(update={"accelerator": "gpu"})
+    return config.model_copy(update={g: complete(g, getattr(config, g)) for g in GROUPS})
+
+
+def require_selectable(keys: Iterable[str]) -> None:
+    for key in keys:
+        if key.partition(".")[0] not in _SELECTABLE or key in ("train", "train.tokens"):
+            raise InputError(
+                f"Cannot select {key}: its values would not be judged on the same contexts and "
+                f"target. Select keys under {', '.join(_SELECTABLE)}, except train.tokens."
+            )
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def hashed(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a run's flat settings that make its name."""
+    found = {k: v for k, v in settings.items() if k not in OFF or OFF[k] != v}
+    if "data.contents" in found:  # It says all, wherever and however the file was saved.
+        kept = ("data.name", "data.source", "data.contents")
+        return {k: v for k, v in found.items() if k in kept or not k.startswith("data.")}
+    return found
+
+
+def canonical(*settings: Any) -> str:
+    """A text that is equal exactly when the settings are."""
+    return json.dumps(settings, sort_keys=True, default=lambda section: section.model_dump())

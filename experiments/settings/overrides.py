@@ -1,0 +1,104 @@
+"""Overrides in Hydra's syntax: reading them, and the combinations of those that sweep."""
+
+import math
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import (
+    ChoiceSweep,
+    Override,
+    Quote,
+    QuotedString,
+    RangeSweep,
+)
+from hydra.errors import HydraException
+
+from ..errors import InputError
+from .limits import MAX_RUNS
+
+# Values of these keys are text as typed, whatever commas or brackets they hold.
+_TEXT = {"output_dir", "target.label", "data.delimiter", "data.decimal", "data.date_format"}
+_TEXT |= {f"cluster.{key}" for key in ("partition", "constraint", "exclude", "gres", "comment")}
+
+
+def parse(argument: str) -> Override:
+    """One override. A value that Hydra's grammar refuses, such as a path, is taken as text."""
+    key, equals, text = argument.partition("=")
+    if not equals and not key.startswith("~"):
+        raise InputError(f"Cannot read {argument!r}. Write KEY=VALUE, with no space around the =.")
+    parser = _parser()
+    if key.lstrip("+") not in _TEXT or text == "null" or text.startswith(("'", '"')):
+        try:
+            return parser.parse_overrides([argument])[0]
+        except HydraException:
+            if text.startswith("[") and text.endswith("]"):
+                items = ",".join(quote(item.strip()) for item in text[1:-1].split(","))
+                return parser.parse_overrides([f"{key}=[{items}]"])[0]
+    if key.endswith(".label"):
+        text = text.replace("${", r"\${")
+    return parser.parse_overrides([f"{key}={quote(text)}"])[0]
+
+
+def quote(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def count(overrides: Sequence[Override]) -> int:
+    """The number of their combinations. It is exact up to the limit on a sweep's runs."""
+    return math.prod(map(_value_count, _last_of_each(overrides)))
+
+
+def product(overrides: Sequence[Override]) -> list[list[Override]]:
+    """Every combination of their values."""
+    overrides = _last_of_each(overrides)
+    for override in overrides:
+        if not _value_count(override):
+            raise InputError(f"{override.input_line} holds no value to run.")
+    swept = [o for o in overrides if o.is_sweep_override()]
+    single = [o for o in overrides if not o.is_sweep_override()]
+    parser = _parser()
+    return [
+        [*single, *parser.parse_overrides(lines)]
+        for lines in BasicSweeper.split_arguments(swept, None)[0]
+    ]
+
+
+def _last_of_each(overrides: Sequence[Override]) -> list[Override]:
+    return list({override.key_or_group: override for override in overrides}.values())
+
+
+def _value_count(override: Override) -> int:
+    if override.is_interval_sweep():
+        raise InputError(f"Give {override.input_line} on the command line to search it.")
+    value = override.value()
+    if isinstance(value, RangeSweep):
+        return len(_values(value))
+    return len(value.list) if isinstance(value, ChoiceSweep) else 1
+
+
+def _values(sweep: RangeSweep) -> list[Any]:
+    """Stops just past the limit, since a range may be endless."""
+    try:
+        return list(islice(sweep.range(), MAX_RUNS + 1))
+    except (ValueError, HydraException) as error:
+        raise InputError("A range cannot have a step of 0. Give another step.") from error
+
+
+def _parser() -> OverridesParser:
+    """Hydra's, but it sorts a range's values. Hydra swaps the ends, which gives other values."""
+    parser = OverridesParser.create()
+    functions = parser.functions.functions
+    hydras_sort = functions["sort"]
+
+    def listed(value: Any) -> Any:
+        is_range = isinstance(value, RangeSweep)
+        return ChoiceSweep(tags=value.tags, list=_values(value)) if is_range else value
+
+    def sort(*values: Any, **options: Any) -> Any:
+        return hydras_sort(*map(listed, values), **{k: listed(v) for k, v in options.items()})
+
+    functions["sort"] = sort
+    return parser

@@ -1,0 +1,163 @@
+"""A run's orbax checkpoints: `model` when it has finished, and `step-N` on the way."""
+
+import hashlib
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from ..errors import DamagedFile, RunError, describe, warn
+
+
+class Checkpoints:
+    """orbax renames a checkpoint into place, so one that exists was written whole."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.resolve()
+
+    def save_model(self, params: nnx.State) -> str:
+        """Saves the parameters under their paths in the model, and returns their checksum."""
+        arrays = {_name(path): np.asarray(p[...]) for path, p in nnx.to_flat_state(params)}
+        arrays = {name: array for name, array in arrays.items() if array.size}
+        self._save("model", arrays)
+        checksum = _model_checksum(arrays)
+        try:
+            self.model(params, checksum)
+        except DamagedFile as error:
+            raise RunError(
+                f"the model was saved to {self.folder}, but cannot be read back. Check the disk, "
+                "or set another output_dir."
+            ) from error
+        return checksum
+
+    def model(self, shapes: nnx.State, checksum: str | None = None) -> nnx.State:
+        """The saved parameters, in the structure of `shapes`."""
+        flat = nnx.to_flat_state(shapes)
+        remedy = "Restore it, or move its run away and repeat the command to train it again."
+        require_orbax()
+        try:
+            saved = self._restore("model")
+        except Exception as error:  # orbax has no one type for a damaged file.
+            raise DamagedFile(self.folder / "model", remedy) from error
+        if checksum not in (None, _model_checksum(saved)):
+            raise DamagedFile(self.folder / "model", remedy)
+        return nnx.from_flat_state(
+            [(path, p.replace(jnp.asarray(_saved(saved, _name(path), p)))) for path, p in flat]
+        )
+
+    def save_progress(self, state: Any, curve: np.ndarray) -> None:
+        arrays = [*map(np.asarray, jax.tree.leaves(state)), curve]
+        leaves = {str(i): leaf for i, leaf in enumerate(arrays[:-1]) if leaf.size}
+        name = f"step-{len(curve)}"
+        self._save(name, leaves | {"curve": curve, "checksum": _checksum(arrays)})
+        # Any later one was found damaged, and must not push out those that can be read.
+        self.drop_progress(keep=[p for p in self._steps() if _step(p) <= len(curve)][:2])
+
+    def resume(self, like: Any) -> tuple[list[np.ndarray], np.ndarray] | None:
+        """The leaves of the latest readable state, shaped as in `like`, and the curve up to it."""
+        expected = jax.tree.leaves(like)
+        shapes = [leaf.shape for leaf in expected]
+        for path in self._steps():
+            try:
+                saved = self._restore(path.name)
+                leaves = [_saved(saved, str(i), leaf) for i, leaf in enumerate(expected)]
+                found = _checksum([*leaves, saved["curve"]])
+                # The first release wrote no checksum.
+                intact = np.array_equal(saved.get("checksum", found), found)
+                if not intact or [leaf.shape for leaf in leaves] != shapes:
+                    raise ValueError("its arrays are not those that were saved")
+                return leaves, saved["curve"]
+            except Exception as error:  # orbax has no one type for a damaged file.
+                warn(f"cannot read {path}, so training goes back further. {describe(error)}")
+        return None
+
+    def last_step(self) -> int:
+        return max(map(_step, self._steps()), default=0)
+
+    def drop_progress(self, keep: Sequence[Path] = ()) -> None:
+        for path in set(self._steps()) - set(keep):
+            shutil.rmtree(path, ignore_errors=True)
+
+    def _steps(self) -> list[Path]:
+        whole = [path for path in self.folder.glob("step-*") if path.name[5:].isdigit()]
+        return sorted(whole, key=_step, reverse=True)
+
+    def _save(self, name: str, arrays: dict[str, Any]) -> None:
+        self._drop_drafts()
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with _plain_path() as link, _checkpointer() as checkpointer:
+                link.symlink_to(self.folder)
+                # Host arrays record no devices, so they load on any.
+                checkpointer.save(link / name, jax.tree.map(np.asarray, arrays), force=True)
+        finally:
+            self._drop_drafts()
+
+    def _drop_drafts(self) -> None:
+        """What a killed process or a full disk left half written."""
+        for draft in self.folder.glob("*.orbax-checkpoint-tmp*"):
+            shutil.rmtree(draft, ignore_errors=True)
+
+    def _restore(self, name: str) -> dict[str, np.ndarray]:
+        path = self.folder / name
+        entries = list(path.iterdir())
+        if not (path / "manifest.ocdbt").exists():
+            # Under a path with brackets, release 0.1.0 left the arrays in their first place.
+            entries += path.glob("ocdbt.process_0/*")
+        with _plain_path() as links, _checkpointer() as checkpointer:
+            links.mkdir()
+            for entry in entries:
+                (links / entry.name).symlink_to(entry)
+            return checkpointer.restore(links)
+
+
+@contextmanager
+def _plain_path() -> Iterator[Path]:
+    """A place for links, since orbax takes [, ] and \\ in a path for a pattern or a separator."""
+    with TemporaryDirectory(prefix="uat-jax-") as folder:
+        yield Path(folder, "checkpoints")
+
+
+def require_orbax() -> Any:
+    """The module, which is slow to import. A finished sweep never needs it."""
+    import orbax.checkpoint
+
+    return orbax.checkpoint
+
+
+def _checkpointer() -> Any:
+    """One that waits for no other process."""
+    ocp, process = require_orbax(), jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=process, active_processes={process})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+
+def _checksum(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """orbax notices a missing file, but not every changed byte."""
+    digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).digest()
+    return np.frombuffer(digest, np.uint8)
+
+
+def _saved(arrays: Mapping[str, Any], name: str, like: Any) -> np.ndarray:
+    """orbax refuses arrays of size 0, so those are not saved."""
+    return np.zeros(like.shape, like.dtype) if 0 in like.shape else np.asarray(arrays[name])
+
+
+def _model_checksum(arrays: Mapping[str, np.ndarray]) -> str:
+    return _checksum([np.asarray(arrays[name]) for name in sorted(arrays)]).tobytes().hex()
+
+
+def _step(path: Path) -> int:
+    return int(path.name.removeprefix("step-"))
+
+
+def _name(path: tuple[Any, ...]) -> str:
+    return "-".join(map(str, path))

@@ -1,0 +1,226 @@
+"""One run's folder. docs/run-folders.md describes the format."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+import pandas as pd
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from ..errors import DamagedFile, InputError, warn
+from ..system import files
+from . import schemas
+from .checkpoints import Checkpoints
+
+# Raise it, with a migration, when a release changes what a run folder holds.
+FORMAT = 1
+
+_YAML = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # The same, and ten times as fast.
+
+_RESTORE = "Restore it, or move its run away and repeat the command to train it again."
+_EVALUATE = "Repeat its command, which evaluates the model again."
+
+
+class RunDir:
+    """The manifest is written last, and says `finished` only when the rest is whole."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoints = Checkpoints(path / "checkpoints")
+
+    def manifest(self) -> dict[str, Any]:
+        """The manifest, or nothing if the run has not started."""
+        path = self.path / "manifest.json"
+        try:
+            manifest = files.read_json(path, _RESTORE)
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        if not isinstance(manifest, dict) or not isinstance(manifest.get("format"), int):
+            raise DamagedFile(path, _RESTORE)
+        if manifest["format"] > FORMAT:
+            raise InputError(
+                f"{self.path} has format {manifest['format']}, and this uat-jax reads up to "
+                f"{FORMAT}. Upgrade uat-jax."
+            )
+        return _checked(manifest, schemas.Manifest, path, _RESTORE)
+
+    @property
+    def finished(self) -> bool:
+        return self.manifest().get("status") == "finished"
+
+    def holds(self, evaluations: Iterable[str], validation: str | None) -> bool:
+        """Whether the run is finished, and has these results."""
+        validated = validation is None or _is_readable(self._validation(validation))
+        return validated and self.finished and all(map(self.has_evaluation, evaluations))
+
+    @property
+    def in_use(self) -> bool:
+        """Whether a live process holds the run."""
+        try:
+            if (self.path / ".lock").exists():
+                with filelock.FileLock(self.path / ".lock", blocking=False):
+                    pass
+        except filelock.Timeout:
+            return True
+        except OSError:  # Someone else's folder, which this user can only read.
+            return False
+        return False
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Holds the run for this process. The system frees the lock of one that dies."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self.path / ".lock")
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            print(f"waiting for another process, which holds {self.path}", flush=True)
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def start(
+        self,
+        config: dict[str, Any],
+        manifest: dict[str, Any],
+        sources: dict[str, bytes],
+        scaling: dict[str, Any] | None,
+    ) -> None:
+        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+        files.write(self.path / "config.yaml", text)
+        for name, source in sources.items():
+            files.write(self.path / "source" / name, source)
+        if scaling is not None:
+            files.write_json(self.path / "scaling.json", scaling)
+        earlier_seconds = self.manifest().get("seconds", 0)
+        manifest = {"format": FORMAT, "status": "running", "seconds": earlier_seconds} | manifest
+        files.write_json(self.path / "manifest.json", manifest)
+
+    def add_seconds(self, seconds: float) -> None:
+        """Adds to the time that all attempts at training have taken."""
+        with suppress(OSError):  # The disk may be full, and training can go on.
+            self._set(seconds=round(self.manifest().get("seconds", 0) + seconds, 2))
+
+    def finish(self, params: Any, curve: np.ndarray) -> None:
+        checksum = self.checkpoints.save_model(params)
+        files.write(self.path / "curve.csv", curve_table(curve).to_csv(index=False))
+        self._set(status="finished", checksum=checksum)
+        self.checkpoints.drop_progress()
+
+    def model(self, shapes: Any) -> Any:
+        """The trained parameters, in the structure of `shapes`."""
+        return self.checkpoints.model(shapes, self.manifest().get("checksum"))
+
+    def fail(self, reason: str) -> None:
+        with suppress(OSError):  # The disk may be full, and the reason matters more.
+            if not self.finished:
+                self._set(status="failed", error=reason)
+
+    def config(self) -> dict[str, Any]:
+        path = self.path / "config.yaml"
+        try:
+            config = yaml.load(path.read_bytes(), _YAML)
+        except (FileNotFoundError, yaml.YAMLError) as error:
+            raise DamagedFile(path, _RESTORE) from error
+        # `cluster` is near the end, so a file that was cut short lacks it.
+        if not isinstance(config, dict) or "cluster" not in config:
+            raise DamagedFile(path, _RESTORE)
+        return config
+
+    def curve(self) -> pd.DataFrame:
+        path, types = self.path / "curve.csv", {"step": int, "rmse": float, "rel_rmse": float}
+        try:
+            curve = pd.read_csv(path, usecols=list(types), dtype=types)
+        except (FileNotFoundError, ValueError) as error:
+            raise DamagedFile(path, _RESTORE) from error
+        if len(curve) != self.manifest()["settings"]["train.steps"]:
+            raise DamagedFile(path, _RESTORE)
+        return curve
+
+    def save_evaluation(self, name: str, evaluation: dict[str, Any]) -> None:
+        files.write_json(self.path / "evaluations" / f"{name}.json", evaluation)
+
+    def fail_evaluation(self, name: str, reason: str) -> None:
+        if not (path := self.path / "evaluations" / f"{name}.failed").exists():
+            files.write(path, f"{reason}\n")
+
+    def has_evaluation(self, name: str) -> bool:
+        """A damaged one is as good as none: the model can be evaluated again."""
+        return _is_readable(self.path / "evaluations" / f"{name}.json")
+
+    def damaged(self, evaluations: Iterable[str]) -> list[Path]:
+        """The files of these evaluations that are there, but cannot be read."""
+        paths = (self.path / "evaluations" / f"{name}.json" for name in evaluations)
+        return [path for path in paths if path.exists() and not _is_readable(path)]
+
+    def evaluation(self, name: str) -> dict[str, Any]:
+        """Its `settings` and `rows`, and a study's `tables`."""
+        return _read_result(self.path / "evaluations" / f"{name}.json")
+
+    def evaluations(self) -> dict[str, dict[str, Any]]:
+        """All of them by name. A damaged one is left out with a warning."""
+        evaluations = {}
+        for path in sorted((self.path / "evaluations").glob("*.json")):
+            try:
+                evaluations[path.stem] = _read_result(path)
+            except DamagedFile as error:
+                warn(f"the tables leave an evaluation out. {error}")
+        return evaluations
+
+    def save_validation(self, name: str, validation: dict[str, Any]) -> None:
+        files.write_json(self._validation(name), validation)
+
+    def validation(self, name: str) -> dict[str, Any]:
+        return _read_result(self._validation(name))
+
+    def add_case(self, case: str) -> None:
+        """Notes a case that the run serves. config.yaml names only the first."""
+        path = self.path / "cases" / f"{hashlib.sha256(case.encode()).hexdigest()[:12]}.json"
+        try:
+            files.read_json(path)
+        except (FileNotFoundError, DamagedFile):
+            files.write_json(path, case)
+
+    def cases(self) -> list[str]:
+        paths = (self.path / "cases").glob("*.json")
+        return sorted(files.read_json(path, "Repeat its command.") for path in paths)
+
+    def _validation(self, name: str) -> Path:
+        return self.path / "validations" / f"{name}.json"
+
+    def _set(self, **fields: Any) -> None:
+        files.write_json(self.path / "manifest.json", {"format": FORMAT} | self.manifest() | fields)
+
+
+def _checked(content: Any, record: type[BaseModel], path: Path, remedy: str) -> dict[str, Any]:
+    try:
+        record.model_validate(content)
+    except ValidationError as error:
+        raise DamagedFile(path, remedy) from error
+    return content
+
+
+def _read_result(path: Path) -> dict[str, Any]:
+    return _checked(files.read_json(path, _EVALUATE), schemas.Evaluation, path, _EVALUATE)
+
+
+def _is_readable(result: Path) -> bool:
+    try:
+        _read_result(result)
+    except (FileNotFoundError, NotADirectoryError, DamagedFile):
+        return False
+    return True
+
+
+def curve_table(curve: np.ndarray, first: int = 0) -> pd.DataFrame:
+    """A training curve from the step `first` on, as it is saved and logged."""
+    errors, targets = curve[first:].T
+    steps = np.arange(first, len(curve))
+    return pd.DataFrame({"step": steps, "rmse": errors, "rel_rmse": errors / targets})

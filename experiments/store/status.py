@@ -1,0 +1,151 @@
+"""The state of a sweep's jobs, from its folder and from Slurm's queue."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from ..errors import DamagedFile, InputError
+from ..system import files
+from . import queue
+from .rundir import RunDir
+
+if TYPE_CHECKING:
+    from ..jobs.plan import Job
+
+_STATES = ("finished", "running", "waiting", "failed")
+
+
+class Entry(NamedTuple):
+    """A job, as sweep.json holds it."""
+
+    name: str
+    run: str
+    evaluations: list[str]
+    validation: str | None
+    cluster: str
+
+
+class State(NamedTuple):
+    name: str
+    detail: str = ""
+
+
+def record(jobs: Sequence["Job"]) -> None:
+    """Writes down what the command asks for, so that runs which have not started are known."""
+    for folder in {job.config.folder for job in jobs}:
+        own = [job for job in jobs if job.config.folder == folder and job.study.trains]
+        files.write_json(folder / "sweep.json", [_entry(job)._asdict() for job in own])
+        for job in own:
+            for case in filter(None, job.cases):
+                job.run.add_case(case)
+
+
+def log_of(job: "Job") -> Path:
+    return _log(job.config.folder, job.name)
+
+
+def log_failure(job: "Job", reason: str, traceback: str = "") -> None:
+    with suppress(OSError):  # The disk may be full. The reason is printed too.
+        files.write(log_of(job), f"{' '.join(reason.splitlines())}\n\n{traceback}")
+
+
+def clear_failure(job: "Job") -> None:
+    log_of(job).unlink(missing_ok=True)
+
+
+def of_jobs(jobs: Sequence["Job"]) -> list[State]:
+    folders = {folder: _Folder(folder) for folder in {job.config.folder for job in jobs}}
+    return [folders[job.config.folder].state(_entry(job)) for job in jobs]
+
+
+def listing(runs: Sequence[str], states: Sequence[State]) -> str:
+    lines = [
+        f"{state.name:9}{run}{f': {state.detail}' if state.detail else ''}"
+        for run, state in zip(runs, states, strict=True)
+    ]
+    counts = Counter(state.name for state in states)
+    return "\n".join([*lines, ", ".join(f"{counts[name]} {name}" for name in _STATES)])
+
+
+def trained_nothing(output_dir: Path) -> bool:
+    """Whether the folder's last command had no run to train, as with `+exp=check`."""
+    with suppress(OSError, ValueError):
+        return files.read_json(output_dir / "sweep.json") == []
+    return False
+
+
+def show(output_dir: Path) -> int:
+    """Prints the state of the folder's last sweep. Returns 1 if a run has failed."""
+    folder, path = _Folder(output_dir), output_dir / "sweep.json"
+    try:
+        # A search that is still queued has no trial to record.
+        listed = [] if folder.tasks and not path.exists() else files.read_json(path)
+        entries = [Entry(**entry) for entry in listed]
+    except (ValueError, TypeError) as error:
+        raise DamagedFile(path, "Repeat the sweep's command, or add --dry-run to it.") from error
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise InputError(
+            f"{output_dir} records no sweep. Pass its output_dir, or add --dry-run to its command."
+        ) from error
+    states = [folder.state(entry) for entry in entries]
+    if trained_nothing(output_dir):
+        print(f"This experiment trains nothing. Its results are in {output_dir / 'tables'}.")
+    else:
+        print(listing([entry.run for entry in entries], states))
+    if live := [f"{own} {state.lower()}" for own, state in (folder.queued or {}).items()]:
+        print(f"Slurm: {', '.join(live[:8])}{', ...' * (len(live) > 8)}")
+    if dead := folder.dead_search():
+        print(f"failed   the search ended early. {dead.last_words()} Log: {dead.log}")
+    return int(bool(dead) or any(state.name == "failed" for state in states))
+
+
+class _Folder:
+    def __init__(self, path: Path) -> None:
+        tasks = queue.submitted(path)
+        # Asked first: a job that ends meanwhile must not seem to have ended without its results.
+        self.path, self.queued = path, queue.states(tasks)
+        self.tasks = {name: task for task in tasks for name in task.jobs}
+        self._last = tasks[-1] if tasks else None
+
+    def dead_search(self) -> queue.Task | None:
+        """The last submission, if it is a search that has left the queue without a report."""
+        last = self._last
+        if not (last and self.queued is not None and last.id not in self.queued):
+            return None
+        searched = any(name.startswith("search-") for name in last.jobs)
+        return last if searched and not (last.log.parents[1] / "report.json").exists() else None
+
+    def state(self, entry: Entry) -> State:
+        run, log = RunDir(self.path / "runs" / entry.run), _log(self.path, entry.name)
+        in_use = run.in_use
+        try:
+            if run.holds(entry.evaluations, entry.validation):
+                return State("finished")
+        except DamagedFile as error:
+            return State("failed", str(error))
+        with suppress(FileNotFoundError):
+            reason = log.read_text(errors="replace").partition("\n")[0]
+            return State("failed", f"{reason} Log: {log}")
+        step = run.checkpoints.last_step()
+        notes = ["trained"] if run.finished else [f"saved at step {step}"] if step else []
+        notes += [f"{path} is damaged" for path in run.damaged(entry.evaluations)]
+        if entry.cluster == "slurm" and (task := self.tasks.get(entry.name)):
+            if self.queued is None:
+                notes.append(f"Slurm job {task.id}, but squeue does not answer")
+            elif task.id in self.queued:
+                notes.append(f"Slurm job {task.id} is {self.queued[task.id].lower()}")
+            elif not in_use:
+                reason = f"Slurm job {task.id} ended first. {task.last_words()}".strip()
+                return State("failed", f"{reason} Log: {task.log}")
+        return State("running" if in_use else "waiting", "; ".join(notes))
+
+
+def _entry(job: "Job") -> Entry:
+    cluster = job.config.cluster.name
+    return Entry(job.name, job.run.path.name, [*job.evaluations], job.validation, cluster)
+
+
+def _log(folder: Path, name: str) -> Path:
+    return folder / "logs" / f"{name}.log"

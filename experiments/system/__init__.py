@@ -1,0 +1,1 @@
+"""The machine: files, signals, memory, compilation and what is installed."""

@@ -1,0 +1,1 @@
+"""Trains one model on one problem, and measures its errors."""

@@ -1,0 +1,182 @@
+"""The errors of a trained model on contexts that it has not seen."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from uat_jax import InContextMap, Measure, wasserstein
+
+from ..errors import InputError, RunError
+from ..settings.config import Config, Eval
+from .problem import EVAL, Example, Problem, stream
+
+Answers = Float[np.ndarray, "contexts m d_out"]
+
+# The tokens that one call on the device evaluates, unless a single context has more.
+_TOKENS_AT_ONCE = 4096
+
+
+class Exam(NamedTuple):
+    """The examples of one context size. Every run of a problem sits the same ones.
+
+    `atoms` has its queries at the atoms, which W₂ needs whatever `judged` has.
+    """
+
+    n: int
+    judged: Example
+    atoms: Example
+    method: str
+
+
+class Row(NamedTuple):
+    """A line of results.csv. n is infinite for a continuous context, and NaN if sizes pool."""
+
+    n: float
+    metric: str
+    value: float
+    contexts: int
+    method: str
+
+
+def sizes(config: Config, problem: Problem) -> list[int]:
+    asked = [*config.eval.sizes, problem.source.typical_size(config.train.tokens)]
+    return problem.source.sizes(asked, config.eval.max_own_size)
+
+
+def context_count(config: Config, target: InContextMap, n: int) -> int:
+    """As many contexts as the budget of tokens allows."""
+    cost = n
+    if config.masked and not getattr(target, "linear_time", False):
+        # The target reads μ_t anew for each query, which is cheaper than a model's pass.
+        cost *= -(-query_count(config.eval, target, n) // 16)
+    return max(1, min(config.eval.contexts, config.eval.tokens // cost))
+
+
+def query_count(settings: Eval, target: InContextMap, n: int) -> int:
+    """All n, unless the target is costly and a sample would save more than half."""
+    cheap = getattr(target, "linear_time", False) or n <= 2 * settings.max_queries
+    return n if cheap or "atoms" in getattr(target, "breaks", ()) else settings.max_queries
+
+
+def contexts_at_once(n: int) -> int:
+    return max(1, _TOKENS_AT_ONCE // n)
+
+
+def exams(config: Config, problem: Problem) -> Iterator[Exam]:
+    settings = config.eval
+    # The same keys at every size: a curve then shows the size, and not the luck of the draw.
+    context_key, query_key = jax.random.split(stream(settings.seed, EVAL))
+    for n in sizes(config, problem):
+        mu = problem.source.held_out(context_key, n, context_count(config, problem.target, n))
+        keys = jax.random.key_data(jax.random.split(query_key, settings.contexts))
+        batch = mu, np.asarray(keys)[: len(mu.points)]
+        m = query_count(settings, problem.target, n)
+        m = mu.n if m == n else m  # The contexts may be padded beyond n.
+        atoms = in_pieces(partial(problem.ask_each, "atoms", m), batch, mu.n)
+        if settings.queries == "atoms":
+            judged, method = atoms, "all atoms" if m >= n else f"{m} sampled atoms"
+        else:
+            judged = in_pieces(partial(problem.ask_each, "domain", m), batch, mu.n)
+            method = f"{m} uniform queries"
+        for examples in (atoms, judged):
+            require_valid(examples, f"evaluation context of {n} tokens")
+        yield Exam(n, judged, atoms, method)
+
+
+def require_valid(examples: Example, what: str) -> None:
+    """Refuses contexts or answers that would give a meaningless result."""
+    mu: Any = jax.tree.map(np.asarray, examples.mu)
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(mu)):
+        raise InputError(f"A {what} holds NaN or infinity. Check the sampler.")
+    if (mu.weights < 0).any() or not mu.weights.any(-1).all():
+        raise InputError(f"A {what} has a negative weight, or no mass. Check the sampler.")
+    if not np.isfinite(examples.y).all():
+        raise InputError(
+            f"The target returned NaN or infinity on a {what}. It must be finite on every context: "
+            "one atom, repeated atoms and weights of 0 too. Add a small constant under a root, a "
+            "logarithm or a division; for target=transport, raise target.epsilon."
+        )
+
+
+def evaluate(
+    predict: Callable[[Example], jax.Array], exams: list[Exam], settings: Eval
+) -> Iterator[Row]:
+    """`rel_rmse`, `max_error` and `w2_output` at each size, summed in float64."""
+    for n, judged, atoms, method in exams:
+        answers = in_pieces(predict, judged, judged.mu.n).astype(np.float64)
+        y, share = np.asarray(judged.y, np.float64), np.asarray(judged.share, np.float64)
+        errors = query_errors(answers, judged)
+        _require_finite(errors, n)
+        if total := (share * (y**2).sum(-1)).sum():
+            yield Row(n, "rel_rmse", np.sqrt((share * errors**2).sum() / total), len(y), method)
+        else:
+            yield Row(n, "rel_rmse", np.nan, len(y), "undefined: the target is 0")
+        yield Row(n, "max_error", errors.max(), len(y), method)
+
+        few = jax.tree.map(lambda leaf: leaf[: settings.w2_contexts], atoms)
+        images = answers if judged is atoms else in_pieces(predict, few, few.mu.n)
+        yield _w2_output(n, images[: len(few.y)], few, settings)
+
+
+def query_errors(answers: Answers, examples: Example) -> Float[np.ndarray, "contexts m"]:
+    """‖model − target‖ at each query, in float64, and 0 at padding."""
+    differences = np.asarray(answers, np.float64) - np.asarray(examples.y, np.float64)
+    return np.where(np.asarray(examples.share) > 0, np.linalg.norm(differences, axis=-1), 0)
+
+
+def _require_finite(values: np.ndarray, n: int) -> None:
+    if not np.isfinite(values).all():
+        raise RunError(f"the model's output is not finite on a context of {n} tokens.")
+
+
+def lp_error(answers: Answers, exam: Exam, p: float) -> Row:
+    """(mean ‖model − target‖^p)^{1/p}, over the contexts and their tokens, as the floors are."""
+    share = np.asarray(exam.judged.share, np.float64)
+    errors = query_errors(answers, exam.judged)
+    _require_finite(errors, exam.n)
+    unit = errors.max() or 1  # keeps a high power in range
+    value = unit * (share * (errors / unit) ** p).sum(-1).mean() ** (1 / p)
+    return Row(exam.n, "lp_error", value, len(errors), f"p = {p:g}, {exam.method}")
+
+
+def _w2_output(n: int, images: Answers, examples: Example, settings: Eval) -> Row:
+    rng, distances = np.random.default_rng(settings.seed), []
+    m, d_out = images.shape[1:]
+    # On a line the exact distance is a sort. Anything else is quadratic at least.
+    thin = min(n, m) > 2 * settings.max_queries and (d_out > 1 or settings.w2_method != "exact")
+    for image, y, share in zip(images, examples.y, examples.share, strict=True):
+        chosen, weights = np.arange(m), np.asarray(share, np.float64)
+        if thin:
+            chosen = rng.choice(m, settings.max_queries, p=weights / weights.sum())
+            weights = np.ones(len(chosen))
+        image = np.where(weights[:, None] > 0, image[chosen], 0)
+        _require_finite(image, n)
+        clouds = Measure(image, weights), Measure(y[chosen], weights)
+        distances.append(wasserstein(*clouds, method=settings.w2_method))
+    method: str = settings.w2_method
+    if thin or examples.atoms is not None:
+        method += f" on {len(chosen)} sampled atoms"
+    if not all(distance.converged for distance in distances):
+        return Row(n, "w2_output", np.nan, len(distances), f"{method}, not converged")
+    return Row(
+        n,
+        "w2_output",
+        float(np.mean([d.value for d in distances], dtype=float)),
+        len(distances),
+        method,
+    )
+
+
+def in_pieces(function: Callable[[Any], Any], batch: Any, n: int) -> Any:
+    """`function` over a batch of contexts of n tokens, in pieces of one shape, on the host."""
+    batch = jax.tree.map(np.asarray, batch)
+    count, size = len(jax.tree.leaves(batch)[0]), contexts_at_once(n)
+    pieces = [
+        function(jax.tree.map(partial(np.take, indices=rows, axis=0, mode="clip"), batch))
+        for rows in (np.arange(start, start + size) for start in range(0, count, size))
+    ]
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *pieces)

@@ -1,0 +1,141 @@
+"""A model, its loss and its optimizer, as compiled functions of the parameters."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import nnx
+from jax import Array
+from jax.tree_util import Partial
+from jaxtyping import Float
+
+from uat_jax import InContextMap, WithTime
+from uat_jax.arrays import default_float, einsum
+
+from ..settings.components import builder
+from ..settings.config import Config
+from ..system.compilation import jit
+from .packing import Packing, Stacks
+from .problem import INIT, Example, Problem, stream
+from .trimming import by_size
+
+
+def model_builder(
+    settings: Mapping[str, Any],
+    d: int,
+    d_out: int,
+    saved_code: Path | None = None,
+    code: Any = None,
+) -> Callable[[nnx.Rngs], nnx.Module]:
+    """The untrained model of a run's settings."""
+    make, timed = (
+        builder("model", settings["model"], saved_code, code),
+        settings.get("append_time", False),
+    )
+
+    def model(rngs: nnx.Rngs) -> nnx.Module:
+        made = make(d=d + timed, d_out=d_out, rngs=rngs)
+        return WithTime(made) if timed else made
+
+    return model
+
+
+def loss_power(config: Config) -> float:
+    """The p of the loss (mean ‖model − target‖^p)^{1/p}."""
+    if config.train.adversarial:
+        return config.adversary.power
+    return {"rmse": 2, "mae": 1}[config.train.loss]
+
+
+class State(NamedTuple):
+    stacks: Stacks
+    optimizer: optax.OptState
+
+
+class Learner:
+    """A model and an optimizer, compiled once for all the seeds."""
+
+    def __init__(
+        self, config: Config, problem: Problem, code: Mapping[str, Any] | None = None
+    ) -> None:
+        """`code` is the user's, by group, as it was read to name the run."""
+        code = code or {}
+        make_optimizer = builder("optimizer", config.optimizer, code=code.get("optimizer"))
+        optimizer = make_optimizer(steps=config.train.steps)
+        make = model_builder(config.model_dump(), problem.d, problem.d_out, code=code.get("model"))
+        self._power, self._parts = loss_power(config), config.train.parts
+
+        @jit
+        def start(params: Any) -> State:
+            stacks = packing.pack(params)
+            return State(stacks, optimizer.init(stacks))
+
+        def step(state: State, batch: Example) -> tuple[State, Float[Array, "2"]]:
+            gradient, error = self.gradient(state.stacks, batch)
+            updates, optimizer_state = optimizer.update(gradient, state.optimizer, state.stacks)
+            state = State(optax.apply_updates(state.stacks, updates), optimizer_state)
+            return state, jnp.stack([error, _norm(batch.y, batch, 2)]).astype(default_float())
+
+        def skip(state: State, _: Example) -> tuple[State, Float[Array, "2"]]:
+            return state, jnp.zeros(2)
+
+        def advance(state: State, batches: Example, count: Array) -> tuple[State, Array]:
+            # A shorter last scan would be compiled again, so it skips steps instead.
+            return jax.lax.scan(
+                lambda state, item: jax.lax.cond(item[0] < count, step, skip, state, item[1]),
+                state,
+                (jnp.arange(len(batches.y)), batches),
+            )
+
+        self.untrained = lambda seed: make(nnx.Rngs(stream(seed, INIT)))
+        self.graph, self.shapes = nnx.split(nnx.eval_shape(lambda: self.untrained(0)))
+        self._packing = packing = Packing(self.shapes)
+        self.start = start
+        self.params = jit(lambda state: packing.unpack(state.stacks))
+        self.advance = jit(advance)
+        self.predict = jit(self._predict)
+        self._apply = lambda params, *arguments: self.model(params)(*arguments)
+
+    def model(self, params: Any) -> InContextMap:
+        return nnx.merge(self.graph, params)
+
+    def argument(self, params: Any) -> Partial:
+        """The model as an argument of a jitted function, which all its parameters then share."""
+        return Partial(self._apply, params)
+
+    def loss(self, params: Any, batch: Example) -> tuple[Float[Array, ""], Float[Array, ""]]:
+        """The loss and the RMSE. The loss is a norm, so its gradient does not fade as it falls."""
+        errors = self._predict(params, batch) - batch.y
+        return _norm(errors, batch, self._power), _norm(errors, batch, 2)
+
+    def gradient(self, stacks: Stacks, batch: Example) -> tuple[Stacks, Float[Array, ""]]:
+        """The loss's gradient, and the RMSE. `train.parts` changes them by rounding alone."""
+
+        def loss(stacks: Stacks, batch: Example) -> tuple[Float[Array, ""], Float[Array, ""]]:
+            return self.loss(self._packing.unpack(stacks), batch)
+
+        if self._parts == 1:
+            return jax.grad(loss, has_aux=True)(stacks, batch)
+        of_part = partial(jax.value_and_grad(loss, has_aux=True), stacks)
+        (losses, errors), gradients = by_size(of_part, batch, self._parts)
+        # The batch's loss is the p-norm of its parts' losses, so the chain rule weighs them.
+        p, ratios = self._power, losses / losses.max()
+        shares = (ratios / (ratios**p).mean() ** (1 / p)) ** (p - 1) / self._parts
+        gradient = [einsum("b,bsij->sij", shares.astype(g.dtype), g) for g in gradients]
+        return gradient, jnp.sqrt((errors**2).mean())
+
+    def _predict(self, params: Any, batch: Example) -> Float[Array, "batch m d_out"]:
+        return jax.vmap(lambda example: example.answer(self.model(params)))(batch)
+
+
+def _norm(values: Float[Array, "batch m d_out"], batch: Example, p: float) -> Float[Array, ""]:
+    squares = (jnp.where(batch.share[..., None] > 0, values, 0) ** 2).sum(-1)
+    if p == 2:
+        return jnp.sqrt((batch.share * squares).sum(-1).mean() + 1e-30)
+    unit = jax.lax.stop_gradient(squares.max()) + 1e-30  # keeps the powers in range
+    mean = (batch.share * (squares / unit + 1e-30) ** (p / 2)).sum(-1).mean()
+    return jnp.sqrt(unit) * (mean + 1e-30) ** (1 / p)

@@ -1,0 +1,99 @@
+"""Processes that train one run together. All compute alike, and only the leader touches files."""
+
+import os
+import pickle
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout
+from pathlib import Path
+from typing import TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from ..errors import InputError, RunError, describe
+from ..settings.cluster import Cluster
+from ..system import interrupts
+
+_Value = TypeVar("_Value")
+
+
+def several() -> bool:
+    return jax.distributed.is_initialized() and jax.process_count() > 1
+
+
+def leading() -> bool:
+    return not several() or jax.process_index() == 0
+
+
+@contextmanager
+def joined(cluster: Cluster, device: int | None = None) -> Iterator[None]:
+    """Joins the processes that `cluster` names, if any. `device` is this one's only GPU."""
+    if cluster.coordinator is None:
+        yield
+        return
+    jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM from us.
+    try:
+        if cluster.coordinator == "auto":
+            jax.distributed.initialize()
+        else:
+            loopback = cluster.coordinator.startswith(("127.", "localhost:"))
+            jax.distributed.initialize(
+                cluster.coordinator,
+                cluster.processes,
+                cluster.process_id,
+                device,
+                cluster_detection_method="deactivate",  # It may ask a cloud's metadata service.
+                coordinator_bind_address=cluster.coordinator if loopback else None,
+            )
+    except (RuntimeError, ValueError) as error:
+        raise InputError(
+            f"Cannot join the other processes; check cluster.coordinator. {describe(error)}"
+        ) from error
+    # One process that stopped by itself would leave the others waiting for it.
+    with interrupts.held(), Path(os.devnull).open("w") as nowhere:
+        try:
+            with nullcontext() if leading() else redirect_stdout(nowhere):
+                yield
+        except InputError:
+            raise
+        except Exception:
+            traceback.print_exc()
+            sys.stdout.flush()
+            os._exit(1)  # An orderly exit waits for the others, who wait for this one.
+
+
+def lead(action: Callable[[], _Value]) -> _Value:
+    """The leader alone calls `action`. Every process gets its result, or its failure."""
+    if not several():
+        return action()
+    message, cause = b"", None
+    if leading():
+        try:
+            message = pickle.dumps((action(), None))
+        except Exception as error:
+            cause = error
+            known = isinstance(error, InputError | RunError)
+            message = pickle.dumps((None, error if known else RunError(describe(error))))
+    size = int(multihost_utils.broadcast_one_to_all(np.int32(len(message))))
+    # Few distinct lengths mean few compilations.
+    padded = np.frombuffer(message.ljust(max(1024, 1 << size.bit_length()), b"\0"), np.int32)
+    shared = np.asarray(multihost_utils.broadcast_one_to_all(padded), np.int32)
+    value, failure = pickle.loads(shared.tobytes()[:size])
+    if failure:
+        raise failure from cause
+    return value
+
+
+def stop_signal() -> int:
+    """A signal that any of the processes has received, or 0."""
+    if not several():
+        return interrupts.received()
+    return int(multihost_utils.process_allgather(np.int32(interrupts.received())).max())
+
+
+def stop_if_asked() -> None:
+    if number := stop_signal():
+        raise interrupts.Interrupted(number)

@@ -1,0 +1,58 @@
+"""Contexts for choosing settings, which are neither trained on nor reported."""
+
+import copy
+
+import jax.numpy as jnp
+import numpy as np
+
+from uat_jax.contexts import Pool
+
+from ..data.dataset import Dataset
+from ..errors import InputError
+from ..settings.config import Config
+from .evaluate import Exam, exams
+from .problem import Problem
+
+
+class Half(Dataset):
+    """A dataset with half of what it holds out: the half to report on, or the one to choose by.
+
+    Its training contexts are the same, so selection trains no run again.
+    """
+
+    def __init__(self, dataset: Dataset, reported: bool) -> None:
+        vars(self).update(vars(dataset))
+        self.dataset = dataset
+        sizes, starts = self._sizes, self._sizes.cumsum() - self._sizes
+        if not self._whole:  # A series reports on its very end.
+            cut = sizes // 2
+            starts, sizes = (cut, sizes - cut) if reported else (starts, cut)
+        elif len(sizes) < 2:
+            raise InputError("select.keys needs 2 held-out contexts or more. Raise data.holdout.")
+        else:  # Dealt out in turn from the largest down, so that both halves have the same sizes.
+            shuffled = np.random.default_rng(0).permutation(len(sizes))
+            own = shuffled[np.argsort(-sizes[shuffled], kind="stable")][int(not reported) :: 2]
+            starts, sizes = starts[own], sizes[own]
+        self._test = Pool(self._test.atoms, jnp.asarray(starts), jnp.asarray(sizes))
+        self._sizes = sizes
+
+    def typical_size(self, tokens: int) -> int:
+        size = self.dataset.typical_size(tokens)
+        if not self._whole and 2 * size > self.dataset._sizes[0]:
+            raise InputError(
+                f"select.keys needs {2 * tokens} held-out tokens: a context to choose by, and one "
+                "to report on. Raise data.holdout, or lower train.tokens."
+            )
+        return size
+
+
+def validation_exam(config: Config, problem: Problem) -> Exam:
+    """Like the evaluation at the training size, on other contexts."""
+    n = problem.source.typical_size(config.train.tokens)
+    other = copy.copy(problem)
+    if isinstance(problem.source, Half):
+        other.source = Half(problem.source.dataset, reported=False)
+    # No setting can be a negative seed, so no evaluation draws these contexts.
+    settings = config.eval.model_copy(update={"sizes": (n,), "seed": -1 - config.eval.seed})
+    found = exams(config.model_copy(update={"eval": settings}), other)
+    return next(exam for exam in found if exam.n == n)

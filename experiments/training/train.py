@@ -1,0 +1,115 @@
+"""Training: scans of steps on the device, with checkpoints between them."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Float
+
+from ..errors import RunError, describe, warn
+from ..settings.config import Config
+from ..store.checkpoints import Checkpoints
+from ..system import interrupts
+from . import constructed, processes
+from .learner import State
+from .problem import Example
+from .replicas import Replicas
+
+if TYPE_CHECKING:
+    from ..jobs.plan import Job
+
+# Per step: the batch's RMSE before the update, and the RMS of its targets.
+Curve = Float[np.ndarray, "steps 2"]
+
+# A run has diverged if it ends with this many times the error that it began with.
+_DIVERGED = 10
+
+
+def steps_per_scan(config: Config) -> int:
+    """Enough steps to hide the trips to the host, and few enough that their batches are small."""
+    tokens = config.train.batch_size * config.train.tokens
+    longest = config.adversary.every if config.train.adversarial else 100
+    return max(1, min(longest, 2**20 // tokens, config.train.steps))
+
+
+def train(
+    job: "Job", checkpoints: Checkpoints, report: Callable[[Curve], None]
+) -> tuple[Any, Curve]:
+    """The trained parameters and the curve, going on from the last checkpoint if there is one.
+
+    `report` gets the curve so far after every scan. A signal ends training with a checkpoint.
+    """
+    config, problem, learner, adversary = job.config, job.problem, job.learner, job.adversary
+    steps, scan, replicas = config.train.steps, steps_per_scan(config), Replicas(config)
+    state, memory, curve = _begin(job, checkpoints)
+    state, saved_at = replicas.replicate(state), time.monotonic()
+
+    def advance(batches: Example, count: int) -> tuple[State, Curve]:
+        after, errors = replicas.replicate(learner.advance(state, replicas.split(batches), count))
+        return after, np.asarray(errors)[:count]
+
+    def save_if_due(stopping: bool) -> None:
+        nonlocal saved_at
+        if stopping or time.monotonic() - saved_at >= config.train.checkpoint_seconds:
+            try:
+                checkpoints.save_progress((state, memory), curve)
+            except Exception as error:  # There may be space again by the next one.
+                warn(f"step {len(curve)} could not be saved; check the disk. {describe(error)}")
+            saved_at = time.monotonic()
+
+    with interrupts.held():
+        while len(curve) < steps:
+            step, count = len(curve), min(scan, steps - len(curve))
+            batches = problem.batches(config, step, scan)
+            if adversary:
+                params = learner.params(replicas.local(state))
+                memory, batches = adversary.attack(params, memory, batches, config.seed, step)
+            state, errors = advance(batches, count)
+            curve = np.concatenate([curve, errors])
+            _require_finite(errors, step)
+            report(curve)
+            if len(curve) < steps:
+                number = processes.stop_signal()
+                processes.lead(partial(save_if_due, bool(number)))
+                if number:
+                    raise interrupts.Interrupted(number)
+
+        # The curve never sees the last update, so one more batch judges it.
+        last = advance(problem.batches(config, steps, scan), 1)[1]
+        params = learner.params(replicas.local(state))
+    _require_finite(last, steps)
+    if last[0, 0] > _DIVERGED * max(curve[0, 0], last[0, 1]):
+        raise RunError(
+            f"diverged: the error grew from {curve[0, 0]:.3g} to {last[0, 0]:.3g}. "
+            "Lower optimizer.learning_rate."
+        )
+    return params, curve
+
+
+def _begin(job: "Job", checkpoints: Checkpoints) -> tuple[State, Any, Curve]:
+    """The state, the adversary's memory and the curve: a checkpoint's, or else those of step 0."""
+    learner, model = job.learner, job.learner.untrained(job.config.seed)
+    like = learner.start(nnx.state(model)), job.adversary.empty_memory() if job.adversary else None
+    if resumed := processes.lead(lambda: checkpoints.resume(like)):
+        leaves, curve = resumed
+        print(f"resuming from step {len(curve)}", flush=True)
+        state, memory = jax.tree.unflatten(jax.tree.structure(like), map(jnp.asarray, leaves))
+        return state, memory, curve
+    if job.config.train.init == "construction":
+        constructed.write_into(model, job)
+    return learner.start(nnx.state(model)), like[1], np.zeros((0, 2))
+
+
+def _require_finite(curve: Curve, first: int) -> None:
+    for i in np.flatnonzero(~np.isfinite(curve).all(1))[:1]:
+        if not np.isfinite(curve[i, 1]):
+            raise RunError(f"the target or the data is not finite at step {first + i}.")
+        raise RunError(
+            f"diverged: the loss is {curve[i, 0]} at step {first + i}. "
+            "Lower optimizer.learning_rate."
+        )
