@@ -1,9 +1,9 @@
 import jax
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.optimize import linprog
+from scipy.optimize import linear_sum_assignment, linprog
 from scipy.spatial.distance import cdist
 
 from uat_jax import Measure, stack, wasserstein
@@ -126,3 +126,91 @@ def test_bad_arguments_are_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             wasserstein(mu, *arguments)
+
+
+def assignment(x, y, p):
+    """W_p of two uniform clouds, solved again at the scale of each plan's longest move."""
+    distances = cdist(x, y)
+    longest, scale = distances.max(), np.inf
+    while 0 < longest < scale:
+        scale = longest
+        cost = np.minimum(distances / scale, 1e6 ** (1 / p)) ** p
+        moves = distances[linear_sum_assignment(cost)]
+        longest = moves.max()
+    return longest and longest * np.mean((moves / longest) ** p) ** (1 / p)
+
+
+@settings(max_examples=300)
+@given(
+    seed=st.integers(0, 2**31),
+    d=st.sampled_from([1, 2, 5]),
+    p=st.sampled_from([1, 1.5, 2, 3, 20, 200]),
+    scale=st.sampled_from([1e-30, 1, 1e30]),
+    outlier=st.sampled_from([0, 1e3, 1e7, 1e30]),
+    noise=st.sampled_from([0, 1e-7, 1e-2, 1]),
+    weighted=st.booleans(),
+)
+def test_exact_is_proved_and_equals_the_assignment(
+    x64, seed, d, p, scale, outlier, noise, weighted
+):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(-1, 1, (20, d))
+    counts = rng.integers(1, 4, 20) if weighted else np.ones(20, int)
+    x[0] += outlier
+    # The second cloud splits each atom into as many as it weighs.
+    split = x.repeat(counts, 0)
+    y = split.copy()
+    y[counts[0] :] += noise * rng.normal(size=y[counts[0] :].shape)
+    found = wasserstein(Measure(scale * x, counts), Measure(scale * rng.permutation(y)), p)
+    assert found.converged
+    np.testing.assert_allclose(found.value, assignment(scale * split, scale * y, p), rtol=1e-7)
+
+
+@pytest.mark.parametrize("d", [1, 2])
+def test_exact_counts_a_light_atom_that_has_far_to_go(x64, d):
+    far = np.eye(d)[:1] * [[0], [1e12]]
+    found = wasserstein(Measure(far, [1, 1e-20]), Measure(far[:1]))
+    assert found.converged
+    np.testing.assert_allclose(found.value, 100, rtol=1e-7)
+
+
+def hard_clouds():
+    """Clouds at which a small error in a cost or a mass is a large one in the distance."""
+    (x, y), ones = np.random.default_rng(0).uniform(-1, 1, (2, 20, 2)), np.ones(20)
+    first, half = np.arange(20) == 0, np.arange(20) < 10
+    for far in (10, 1e3, 1e7):
+        yield *(np.where(first[:, None], far, z) for z in (x, y)), ones
+    for weight in (1e-3, 1e-7):
+        yield np.where(first[:, None], 1e4, x), y, np.where(first, weight, 1)
+    for far, excess in [(6, 2e-3), (15, 1e-3), (15, 2e-4)]:
+        yield x + far * half[:, None], y + far * half[:, None], ones + excess * half
+    yield x, x + 1e-3 * y, ones
+
+
+@pytest.mark.parametrize("p", [2, 3, 200])
+@pytest.mark.parametrize(("method", "d"), [("sinkhorn", 2), ("sliced", 1)])
+def test_an_approximation_is_within_5_percent_or_says_that_it_is_not(method, d, p):
+    for x, y, weights in hard_clouds():
+        mu, nu = Measure(x[:, :d], weights), Measure(y[:, :d])
+        exact = wasserstein(mu, nu, p, "exact")
+        assert exact.converged
+        for pair in ((mu, nu), (nu, mu)):
+            found = wasserstein(*pair, p, method, max_iterations=1000)
+            if found.converged:
+                np.testing.assert_allclose(found.value, exact.value, rtol=0.05)
+
+
+def test_sliced_holds_at_a_large_p_and_beside_an_outlier():
+    x, y = np.random.default_rng(0).uniform(-1, 1, (2, 20, 1))
+    x[0] = y[0] = 1e3
+    found = wasserstein(Measure(x), Measure(y), 200, "sliced")
+    assert found.converged
+    np.testing.assert_allclose(found.value, assignment(x, y, 200), rtol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["sinkhorn", "sliced"])
+def test_a_cloud_is_at_0_from_itself_reordered_and_padded(method):
+    x, weights, _ = context(0, 17)
+    found = wasserstein(Measure(x, weights).padded(23), Measure(x[::-1], weights[::-1]), 2, method)
+    assert found.converged
+    assert found.value == 0

@@ -1,4 +1,4 @@
-"""Sinkhorn and sliced distances from ott-jax, made safe for weights, padding and scale."""
+"""The Sinkhorn distance from ott-jax, made safe for weights, padding and scale."""
 
 from functools import partial
 from typing import NamedTuple
@@ -7,17 +7,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, PRNGKeyArray
-from ott.geometry.costs import EuclideanP
 from ott.geometry.geometry import Geometry
 from ott.problems.linear.linear_problem import LinearProblem
 from ott.solvers.linear.acceleration import Momentum
 from ott.solvers.linear.sinkhorn import Sinkhorn
-from ott.tools.sliced import sliced_wasserstein
 
 from ..arrays import divide, einsum
 from ..measure import Measure
+from .clouds import Scalar, coincide, root, without_padding
+from .sliced import sliced_with_check
 
-Scalar = Float[Array, ""]
+_THRESHOLD = 1e-3  # the share of the mass that a solve may leave misplaced
+
 Potentials = tuple[Float[Array, " n"], Float[Array, " m"]]
 
 
@@ -31,11 +32,13 @@ class _Problem(NamedTuple):
 def sinkhorn(
     mu: Measure, nu: Measure, p: float, max_iterations: int
 ) -> tuple[Scalar, Bool[Array, ""]]:
-    """W_p from the Sinkhorn divergence, and whether every solve converged.
+    """W_p from the Sinkhorn divergence, and whether it can be trusted to 5%.
 
     The divergence is biased by about ε/2, so no fixed ε suits both near and far clouds. ε starts
     large and shrinks, each solve starting from the last, until it is small beside the estimate.
+    Rounding sets a least ε, so a distance that is too small beside the clouds is not resolved.
     """
+    same = coincide(mu, nu)
     mu, nu, shift, radius = _standardize(mu, nu, separately=p == 2)
     pairs = (mu, nu), (mu, mu), (nu, nu)
     problems = [_Problem(_cost(x.points, y.points, p), x.weights, y.weights) for x, y in pairs]
@@ -59,37 +62,70 @@ def sinkhorn(
         return epsilon / 2, [found for found, _ in solved], converged
 
     zeros = [(jnp.zeros_like(problem.a), jnp.zeros_like(problem.b)) for problem in fixed]
-    first = 2 ** jnp.ceil(jnp.log2(jnp.maximum(fixed[0].cost.max(), 2)))
+    largest = fixed[0].cost.max()
+    first = 2 ** jnp.ceil(jnp.log2(jnp.maximum(largest, 2)))
+    # Halving an infinite ε would never end. From 0 nothing is solved, and the value is NaN.
+    first = jnp.where(jnp.isfinite(first), first, 0)
     epsilon, potentials, converged = jax.lax.while_loop(
         unfinished, refine, (first, zeros, jnp.asarray(True))
     )
     # The potentials maximise the dual, so holding them fixed gives its gradient (Danskin).
-    return radius * _root(shift + _divergence(problems, potentials, epsilon), p), converged
+    power = shift + _divergence(problems, potentials, epsilon)
 
-
-@partial(jax.jit, static_argnums=(2, 3))
-def sliced(mu: Measure, nu: Measure, p: float, directions: int, key: PRNGKeyArray) -> Scalar:
-    """(mean over random directions θ of W_p(θ♯μ, θ♯ν)^p)^{1/p}."""
-    mu, nu, _, radius = _standardize(mu, nu, separately=False)
-    theta = jax.random.normal(key, (directions if mu.d > 1 else 1, mu.d), radius.dtype)
-    theta /= jnp.linalg.norm(theta, axis=1, keepdims=True)
-    cost, _ = sliced_wasserstein(
-        mu.points,
-        nu.points,
-        mu.weights,
-        nu.weights,
-        cost_fn=_Power(p),
-        proj_fn=lambda points: einsum("nd,kd->nk", points, theta),
+    estimate = jax.lax.stop_gradient(power)
+    allowed = (1 - 0.95**p) * estimate  # 5% of the distance, as an error in its power
+    size = sum(
+        (problem.a * jnp.abs(f)).sum() + (problem.b * jnp.abs(g)).sum()
+        for problem, (f, g) in zip(fixed, potentials, strict=True)
     )
-    return radius * _root(cost, p)
+    # The bias, taken at twice its usual size, and the rounding of the potentials.
+    error = epsilon + jnp.finfo(epsilon.dtype).eps * size
+    converged &= error <= allowed
+    # The stricter solve is skipped where it cannot change the verdict.
+    in_doubt = converged & (error + _THRESHOLD * largest > allowed)
+    epsilons = jnp.where(in_doubt, first, epsilon), epsilon
+    shortfall = _shortfall(fixed[0], potentials[0], epsilons, estimate, max_iterations)
+    # It stops short too, so what it finds is counted twice.
+    converged &= ~in_doubt | (error + 2 * jnp.maximum(shortfall, 0) <= allowed)
+    return jnp.where(same, 0, radius * root(power, p)), same | converged
 
 
-@jax.tree_util.register_pytree_node_class
-class _Power(EuclideanP):
-    """‖z‖^p, with a gradient at 0."""
+def sliced(mu: Measure, nu: Measure, p: float, directions: int, key: PRNGKeyArray) -> Scalar:
+    """The sliced distance alone, without the check of its rounding."""
+    return sliced_with_check(mu, nu, p, directions, key)[0]
 
-    def h(self, z: Float[Array, " d"]) -> Scalar:
-        return _root((z**2).sum(), 2 / self.p)
+
+def _shortfall(
+    problem: _Problem,
+    potentials: Potentials,
+    epsilons: tuple[Scalar, Scalar],
+    estimate: Scalar,
+    max_iterations: int,
+) -> Scalar:
+    """How much a stricter solve, from the first ε to the last, raises the dual.
+
+    A solve stops with `_THRESHOLD` of the mass misplaced, which counts if that mass has far to go,
+    as between two clusters. A journey is settled while ε is near its cost, so the threshold here is
+    the tighter the larger ε is beside the estimate. If this solve fails, the result is infinite.
+    """
+    first, last = epsilons
+
+    def unfinished(state: tuple[Scalar, Potentials, Array]) -> Array:
+        epsilon, _, converged = state
+        return converged & (epsilon > last)
+
+    def refine(state: tuple[Scalar, Potentials, Array]) -> tuple[Scalar, Potentials, Array]:
+        epsilon, start, _ = state
+        floor = 20 * jnp.finfo(epsilon.dtype).eps
+        threshold = jnp.clip(4 * _THRESHOLD * estimate / epsilon, floor, _THRESHOLD)
+        return epsilon / 2, *_solve(problem, start, epsilon / 2, max_iterations, False, threshold)
+
+    zeros = jax.tree.map(jnp.zeros_like, potentials)
+    _, stricter, converged = jax.lax.while_loop(
+        unfinished, refine, (first, zeros, jnp.asarray(True))
+    )
+    gain = _dual(problem, stricter[1], last) - _dual(problem, potentials[1], last)
+    return jnp.where(converged, gain, jnp.inf)
 
 
 def _standardize(
@@ -100,8 +136,11 @@ def _standardize(
     With `separately`, each cloud loses its own mean, and the shift is the squared distance between
     the means, which W₂² splits off exactly.
     """
-    dtype = jnp.result_type(mu.points, mu.weights, nu.points, nu.weights)
-    clouds = [_without_padding(jax.tree.map(lambda a: a.astype(dtype), m)) for m in (mu, nu)]
+    # ott-jax mishandles weights of exactly 0.
+    clouds = [
+        cloud.replace(weights=jnp.where(cloud.weights > 1e-18, cloud.weights, 1e-18))
+        for cloud in without_padding(mu, nu)
+    ]
     # Subtracting an atom first removes a large common offset without rounding.
     origin = clouds[0].points[jnp.argmax(clouds[0].weights)][None]
     points = [m.points - origin for m in clouds]
@@ -118,27 +157,20 @@ def _standardize(
     return mu, nu, shift / radius**2, radius * extent
 
 
-def _without_padding(mu: Measure) -> Measure:
-    """Padding as a negligible mass on a real atom: ott-jax mishandles weights of exactly 0."""
-    weights = mu.probabilities
-    points = jnp.where(weights[:, None] > 0, mu.points, mu.points[jnp.argmax(weights)][None])
-    return mu.replace(points=points, weights=jnp.where(weights > 1e-18, weights, 1e-18))
-
-
-def _root(value: Array, p: float) -> Array:
-    """value^{1/p}, and 0 with a gradient of 0 from 0 down."""
-    return jnp.where(value <= 0, 0, jnp.where(value <= 0, 1, value) ** (1 / p))
-
-
 def _cost(x: Float[Array, "n d"], y: Float[Array, "m d"], p: float) -> Float[Array, "n m"]:
-    return _root(((x[:, None] - y[None]) ** 2).sum(-1), 2 / p)
+    return root(((x[:, None] - y[None]) ** 2).sum(-1), 2 / p)
 
 
 def _solve(
-    problem: _Problem, start: Potentials, epsilon: Scalar, max_iterations: int, symmetric: bool
+    problem: _Problem,
+    start: Potentials,
+    epsilon: Scalar,
+    max_iterations: int,
+    symmetric: bool,
+    threshold: Scalar | float = _THRESHOLD,
 ) -> tuple[Potentials, Bool[Array, ""]]:
     solver = Sinkhorn(
-        threshold=1e-3,
+        threshold=threshold,
         inner_iterations=min(10, max_iterations),
         max_iterations=max_iterations,
         parallel_dual_updates=symmetric,
@@ -153,13 +185,16 @@ def _solve(
     return (found.f - log_a, found.g - log_b), found.converged
 
 
-def _divergence(problems: list[_Problem], potentials: list[Potentials], epsilon: Scalar) -> Scalar:
-    def dual(problem: _Problem, g: Float[Array, " m"]) -> Scalar:
-        logits = (g[None] - problem.cost) / epsilon + jnp.log(problem.b)[None]
-        f = -epsilon * jax.nn.logsumexp(logits, axis=1)
-        return (problem.a * f).sum() + (problem.b * g).sum()
+def _dual(problem: _Problem, g: Float[Array, " m"], epsilon: Scalar) -> Scalar:
+    logits = (g[None] - problem.cost) / epsilon + jnp.log(problem.b)[None]
+    f = -epsilon * jax.nn.logsumexp(logits, axis=1)
+    return (problem.a * f).sum() + (problem.b * g).sum()
 
-    cross, left, right = (dual(pr, g) for pr, (_, g) in zip(problems, potentials, strict=True))
+
+def _divergence(problems: list[_Problem], potentials: list[Potentials], epsilon: Scalar) -> Scalar:
+    cross, left, right = (
+        _dual(problem, g, epsilon) for problem, (_, g) in zip(problems, potentials, strict=True)
+    )
     value = cross - (left + right) / 2
     # The p-th root would blow a rounding error up into a visible distance.
     return jnp.where(value < 4 * jnp.finfo(value.dtype).eps, 0, value)

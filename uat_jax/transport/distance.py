@@ -18,7 +18,7 @@ _EXACT_PAIRS = 4096**2
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Distance:
-    """W_p itself, whether the solver converged, and the method that gave it."""
+    """W_p itself, whether it has its method's accuracy, and the method that gave it."""
 
     value: Float[Array, ""]
     converged: Bool[Array, ""]
@@ -41,7 +41,7 @@ def wasserstein(
         mu, nu: Measures of one dimension, with any weights and padding.
         p: The order, 1 or more.
         method: "exact" solves the linear program in float64 on the host, and has no gradient.
-            "sinkhorn" is differentiable, and within 5% of it unless the clouds nearly coincide.
+            "sinkhorn" is differentiable, and within 5% of it where it has `converged`.
             "sliced" is differentiable, and another, smaller distance. "auto" is "exact" on a
             line or up to 4,096² pairs of atoms, and otherwise "sinkhorn".
         max_iterations: The limit of the simplex method, or of Sinkhorn at each of its scales.
@@ -77,10 +77,10 @@ def wasserstein(
 
         value, converged = sinkhorn(mu, nu, p, max_iterations or 20_000)
     else:
-        from .differentiable import sliced
+        from .sliced import sliced_with_check
 
         require_positive(directions=directions)
-        value = sliced(mu, nu, p, directions, jax.random.key(0) if key is None else key)
-        converged = jnp.asarray(True)
+        key = jax.random.key(0) if key is None else key
+        value, converged = sliced_with_check(mu, nu, p, directions, key)
     value = jnp.where((mu.weights > 0).any() & (nu.weights > 0).any(), value, jnp.nan)
     return Distance(value, converged & jnp.isfinite(value), method)
