@@ -3,6 +3,7 @@
 An optimizer is compiled, and runs, once for each array. On stacks, neither grows with the depth.
 """
 
+import math
 from collections import defaultdict
 from typing import Any
 
@@ -41,4 +42,4 @@ class Packing:
 
 def _matrix_shape(leaf: Any) -> tuple[int, int]:
     columns = leaf.shape[-1] if leaf.ndim else 1
-    return leaf.size // columns, columns
+    return math.prod(leaf.shape[:-1]), columns

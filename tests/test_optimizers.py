@@ -1,11 +1,14 @@
 import re
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
 
 from experiments.optimizers import warmup_then_decay
+from experiments.packing import Packing
+from uat_jax.arrays import initial_weights
 from uat_jax.soap import scale_by_soap
 
 
@@ -55,3 +58,25 @@ def test_soap_gives_lapack_no_batches_which_can_deadlock_on_a_cpu():
     soap, params = scale_by_soap(), [np.ones((8, 5, 32), np.float32)]
     program = jax.jit(lambda g: soap.update(g, soap.init(g))).lower(params).as_text()
     assert set(re.findall(r'num_batch_dims = "(\d+)"', program)) == {"0"}
+
+
+@pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16])
+def test_soap_in_half_precision_follows_float32(dtype):
+    # Their squares underflow in float16, as does eps.
+    gradients = jnp.asarray(1e-4 * np.random.default_rng(0).normal(size=(11, 3, 4)), dtype)
+    soap = scale_by_soap(every=4)
+    found, expected = run(soap, gradients), run(soap, gradients.astype(jnp.float32))
+    assert found.dtype == dtype
+    assert np.isfinite(expected).all()
+    np.testing.assert_allclose(found.astype(float), expected, rtol=float(jnp.finfo(dtype).eps))
+
+
+def test_parameters_of_size_0_are_drawn_packed_and_stepped():
+    shapes = [(0,), (3, 0), (0, 3), (2, 0, 3), (0, 2, 3), (2, 3)]
+    params = [initial_weights(jax.random.key(0), shape, shape[-1]) for shape in shapes]
+    packing, soap = Packing(params), scale_by_soap(every=1)
+    for found, expected in zip(packing.unpack(packing.pack(params)), params, strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
+    for steps in (run(soap, [params]), packing.unpack(run(soap, [packing.pack(params)]))):
+        assert [step.shape for step in steps] == shapes
+        assert np.isfinite(steps[-1]).all()

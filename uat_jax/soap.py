@@ -34,7 +34,7 @@ def scale_by_soap(
     """SOAP's direction, to be followed by a learning rate like `optax.scale_by_adam`.
 
     A parameter's last two axes are a matrix, and any others a stack of independent matrices. A
-    vector is one row.
+    vector is one row. For a parameter in half precision, the state is kept in float32.
 
     Args:
         b1, b2, eps: Adam's. `b2` also averages the covariances of the gradients.
@@ -63,12 +63,12 @@ def scale_by_soap(
         return old._replace(first=b1 * old.first + (1 - b1) * g, covariances=covariances)
 
     def init(params: Any) -> SoapState:
-        moments = [start(jnp.atleast_2d(leaf)) for leaf in jax.tree.leaves(params)]
+        moments = [start(_as_matrix(leaf)) for leaf in jax.tree.leaves(params)]
         return SoapState(jnp.zeros((), jnp.int32), moments)
 
     def update(updates: Any, state: SoapState, params: Any = None) -> tuple[Any, SoapState]:
         (leaves, structure), steps = jax.tree.flatten(updates), state.steps + 1
-        gradients = [jnp.atleast_2d(leaf) for leaf in leaves]
+        gradients = [_as_matrix(leaf) for leaf in leaves]
         moments = [accumulate(m, g) for m, g in zip(state.moments, gradients, strict=True)]
         moments = jax.lax.cond(
             steps % every == 0, lambda: [_rebase(m) for m in moments], lambda: moments
@@ -78,10 +78,18 @@ def scale_by_soap(
             first = optax.tree.bias_correction(_rotate(m.first, m.bases), b1, steps)
             step = first / (jnp.sqrt(optax.tree.bias_correction(second, b2, steps)) + eps)
             step = _rotate(step, jax.tree.map(lambda basis: basis.mT, m.bases))
+            if g.dtype != jnp.result_type(leaves[i]):
+                step = step.astype(leaves[i].dtype)
             leaves[i], moments[i] = step.reshape(leaves[i].shape), m._replace(second=second)
         return jax.tree.unflatten(structure, leaves), SoapState(steps, moments)
 
     return optax.GradientTransformation(init, update)
+
+
+def _as_matrix(leaf: Array) -> Matrix:
+    """In float32 at least: float16 cannot hold a squared gradient, and `eigh` takes no halves."""
+    matrix = jnp.atleast_2d(leaf)
+    return matrix.astype(jnp.float32) if matrix.dtype in (jnp.float16, jnp.bfloat16) else matrix
 
 
 def _product(a: Matrix, b: Matrix) -> Matrix:
