@@ -261,3 +261,12 @@ def test_cudnn_gets_only_what_it_can_mean(monkeypatch):
 def test_bad_arguments_are_refused(change, message):
     with pytest.raises(ValueError, match=message):
         attend(**(dict(zip("qkv", inputs(0, k=3), strict=True)) | change))
+
+
+@pytest.mark.parametrize("method", ["auto", "dense", "blocked", "fused", "scalar", "sharded"])
+def test_values_of_size_0_give_outputs_of_size_0(method):
+    q, k, v = inputs(0, dv=0)
+    times = np.arange(5), np.arange(7)
+    out, *gradients = both_passes(method, v[:5], q, k, v, np.ones(7), *times)
+    assert out.shape == (5, 2, 0)
+    assert not any(gradient.any() for gradient in gradients)

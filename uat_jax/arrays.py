@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
-from jaxtyping import Float, Real
+from jaxtyping import Bool, Float, Real
 
 
 def default_float() -> np.dtype:
@@ -61,6 +61,11 @@ def as_weights(weights: ArrayLike, dtype: DTypeLike) -> Float[Array, "..."]:
     if host.any() and cast.max() < jnp.finfo(dtype).tiny:
         raise ValueError(f"Every weight rounds to 0 in {cast.dtype}. Divide them by their sum.")
     return jnp.asarray(cast)
+
+
+def underflows(weights: np.ndarray, dtype: DTypeLike) -> Bool[np.ndarray, "..."]:
+    """Which positive weights count as 0 in `dtype`. XLA flushes subnormal numbers to 0."""
+    return (weights > 0) & (weights.astype(dtype) < jnp.finfo(dtype).tiny)
 
 
 def as_times(*times: ArrayLike) -> list[Real[Array, "..."]]:

@@ -55,7 +55,7 @@ class DeepSets(nnx.Module):
 
     def __call__(self, mu: Measure, x: Points | None = None, t: Times | None = None) -> Outputs:
         x, t = resolve_queries(mu, x, t, self.d)
-        pooled = mean(mu.replace(points=self.phi(mu.normalized().points)), t)
+        pooled = mean(mu.replace(points=self.phi(mu.rescaled().points)), t)
         pooled = jnp.broadcast_to(pooled, (len(x), pooled.shape[1]))
         return self.rho(jnp.concatenate([x, pooled], axis=1))
 
@@ -92,6 +92,6 @@ class PooledMLP(nnx.Module):
 
     def __call__(self, mu: Measure, x: Points | None = None, t: Times | None = None) -> Outputs:
         x, t = resolve_queries(mu, x, t, self.d)
-        features = mu.replace(points=self.phi(mu.normalized().points))
+        features = mu.replace(points=self.phi(mu.rescaled().points))
         y = self.rho(POOLINGS[self.pooling](features, t))
         return jnp.broadcast_to(y, (len(x), y.shape[1]))

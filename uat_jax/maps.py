@@ -77,7 +77,7 @@ def apply_in_turn(
             mu = push_forward(f, mu)
         return last(mu)
     x, t = resolve_queries(mu, x, t)
-    mu = mu.normalized()
+    mu = mu.rescaled()
     for f in first:
         mu, x = push_forward(f, mu), f(mu, x, t)
     return last(mu, x, t)

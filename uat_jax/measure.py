@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
-from jaxtyping import Float, Real
+from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Bool, Float, Real
 
-from .arrays import as_float, as_times, as_weights, concrete, divide
+from .arrays import as_float, as_times, as_weights, concrete, divide, underflows
 
 _FIELDS = ("points", "weights", "times")
 
@@ -22,7 +22,8 @@ class Measure:
     Args:
         points: The atoms, [n, d]. Leading axes make a batch, to be used under `jax.vmap`.
         weights: Non-negative masses, [n], with any sum; uniform by default. An atom of weight 0
-            is padding, and changes nothing.
+            is padding, and changes nothing. A weight that is too small for the points' precision
+            is refused, unless it is negligible to every query that sees it.
         times: The atoms' times, [n], in any order and possibly tied. Maps are masked exactly when
             there are times.
     """
@@ -59,6 +60,13 @@ class Measure:
                 raise ValueError(
                     f"{name} must have one entry per atom, the shape {shape}, got {array.shape}."
                 )
+        if weights is not None and (host := concrete(weights)) is not None:
+            kept = _keeps_visible_mass(host, dtype, self.times)
+            if isinstance(kept, jax.core.Tracer):
+                # Traced times cannot be refused, so they give NaN and not a plausible number.
+                self.points = jnp.where(kept[..., None, None], self.points, jnp.nan)
+            elif not kept.all():
+                raise _lost_mass(dtype)
 
     @property
     def n(self) -> int:
@@ -88,7 +96,36 @@ class Measure:
         """The same measure with weights that sum to 1, and its padding moved to the origin.
 
         Integrals against the result are plain weighted sums: no 0 · ∞ can arise in them.
+        Concrete weights are refused if the division rounds away what an early query sees.
         """
+        weights, times = concrete(self.weights), concrete(self.times)
+        if self.times is not None and weights is not None and times is not None:
+            weights = weights.astype(np.float64)
+            total = weights.sum(-1, keepdims=True)
+            shares = weights / np.where(total > 0, total, 1)
+            if not _keeps_visible_mass(shares, self.weights.dtype, times).all():
+                raise _lost_mass(self.weights.dtype)
+        return self._normalized()
+
+    def rescaled(self) -> Self:
+        """`normalized` for maps that read only the weights' ratios. It loses no early mass.
+
+        Where the first mass is a vanishing share of the whole, the weights do not sum to 1: the
+        first and the largest are put equally far below and above 1.
+        """
+        mu = self._normalized()
+        if self.times is None:
+            return mu
+        present = self.weights > 0
+        weights = jnp.where(present, self.weights, 0)
+        start = jnp.where(present, self.times, self.times.max()).min(-1, keepdims=True)
+        first = jnp.where(self.times == start, weights, 0).max(-1, keepdims=True)
+        first, largest = jax.lax.stop_gradient((first, weights.max(-1, keepdims=True)))
+        vanishing = first < largest * float(jnp.finfo(mu.weights.dtype).tiny) ** 0.5
+        middle = jnp.where(vanishing, jnp.exp((jnp.log(first) + jnp.log(largest)) / 2), 1)
+        return mu.replace(weights=jnp.where(vanishing, weights / middle, mu.weights))
+
+    def _normalized(self) -> Self:
         points = jnp.where(self.weights[..., None] > 0, self.points, 0)
         return self.replace(points=points, weights=self.probabilities)
 
@@ -100,7 +137,7 @@ class Measure:
         if self.times is None:
             raise ValueError("This measure has no times. Build it as Measure(points, times=...).")
         times, t = as_times(self.times, t)
-        return self.replace(weights=jnp.where(times <= t, self.weights, 0)).normalized()
+        return self.replace(weights=jnp.where(times <= t, self.weights, 0))._normalized()
 
     def spatial(self) -> Self:
         """The marginal in space: the same atoms without their times."""
@@ -129,6 +166,35 @@ class Measure:
         mu = object.__new__(cls)
         mu.points, mu.weights, mu.times = leaves
         return mu
+
+
+def _keeps_visible_mass(
+    weights: Float[np.ndarray, "*batch n"], dtype: DTypeLike, times: Array | np.ndarray | None
+) -> Bool[np.ndarray | Array, "*batch"]:
+    """Whether the weights that underflow in `dtype` are negligible to every query.
+
+    They are if an atom that outweighs them all beyond rounding comes no later than any of them.
+    """
+    lost = underflows(weights, dtype)
+    if not lost.any():
+        return np.ones(weights.shape[:-1], bool)
+    largest_lost = np.where(lost, weights, 0).max(-1, keepdims=True).astype(np.float64)
+    heavy = weights > largest_lost / float(jnp.finfo(dtype).eps)
+    kept = heavy.any(-1) | ~lost.any(-1)
+    if times is None:
+        return kept
+    xp: Any = jnp if isinstance(times, jax.core.Tracer) else np
+    order = xp.asarray(times)
+    first_heavy, first_lost = (xp.where(m, order, order.max()).min(-1) for m in (heavy, lost))
+    return kept & (first_heavy <= first_lost)
+
+
+def _lost_mass(dtype: DTypeLike) -> ValueError:
+    return ValueError(
+        f"Some weights round to 0 in {np.dtype(dtype)}, and a query sees little or no other mass. "
+        f"Keep them, and their shares of the sum, above {jnp.finfo(dtype).tiny:.0e}: rescale them, "
+        "set the smallest to 0 to leave those atoms out, or use float64 under jax_enable_x64."
+    )
 
 
 def stack(measures: Sequence[Measure]) -> Measure:

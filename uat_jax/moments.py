@@ -5,6 +5,7 @@ from jax import Array
 from jaxtyping import Bool, Float, Real
 
 from .arrays import divide, einsum
+from .masking import finite_part, nan_where, sees
 from .measure import Measure
 
 
@@ -18,12 +19,14 @@ def sees_mass(mu: Measure, t: Real[Array, " m"] | None) -> Bool[Array, "#m"]:
 
 def mean(mu: Measure, t: Real[Array, " m"] | None) -> Float[Array, "#m d"]:
     """The mean of μ_t, or 0 where it is empty."""
-    mu = mu.normalized()
+    mu = _for_queries(mu, t)
     if t is None:
         return einsum("n,nd->d", mu.weights, mu.points)[None]
     if mu.times is not None and mu.n <= 64:  # One product is faster than sorting so few.
         seen = jnp.where(mu.times[None] <= t[:, None], mu.weights[None], 0)
-        return einsum("mn,nd->md", divide(seen, seen.sum(1, keepdims=True)), mu.points)
+        shares = divide(seen, seen.sum(1, keepdims=True))
+        means = einsum("mn,nd->md", shares, finite_part(mu.points))
+        return nan_where(sees(~jnp.isfinite(mu.points), t, mu.times), means)
     mu, count = in_order(mu, t)
     return _running_mean(mu)[1][count]
 
@@ -32,7 +35,7 @@ def mean_and_covariance(
     mu: Measure, t: Real[Array, " m"] | None, diagonal: bool = False
 ) -> tuple[Float[Array, "#m d"], Float[Array, "#m d *d"]]:
     """The mean and the covariance of μ_t, or only the variances if `diagonal`."""
-    mu = mu.normalized()
+    mu = _for_queries(mu, t)
     axes = "i" if diagonal else "ij"
     if t is None:
         centre = mean(mu, None)
@@ -53,6 +56,10 @@ def in_order(mu: Measure, t: Real[Array, " m"]) -> tuple[Measure, Array]:
     order = jnp.argsort(mu.times)
     count = jnp.searchsorted(mu.times[order], t, side="right")
     return mu.replace(points=mu.points[order], weights=mu.weights[order], times=None), count
+
+
+def _for_queries(mu: Measure, t: Real[Array, " m"] | None) -> Measure:
+    return mu.spatial().normalized() if t is None else mu.rescaled()
 
 
 def _running_mean(mu: Measure) -> tuple[Float[Array, " n+1"], Float[Array, "n+1 d"]]:

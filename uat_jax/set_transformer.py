@@ -67,7 +67,7 @@ class SetTransformer(nnx.Module):
 
     def __call__(self, mu: Measure, x: Points | None = None, t: Times | None = None) -> Outputs:
         x, t = resolve_queries(mu, x, t, self.d)
-        mu = mu.replace(points=self.lift(mu.normalized().points))
+        mu = mu.replace(points=self.lift(mu.rescaled().points))
         for block in self.blocks:
             mu = push_forward(block, mu)
         seeds = self.seed[...]

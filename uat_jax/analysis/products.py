@@ -46,7 +46,7 @@ class SumOfProducts(NamedTuple):
         """Every γ, each as one scalar head."""
         x, t = resolve_queries(mu, x, t, self.a.shape[-1])
         a, (b, c, v) = self.a.reshape(-1, mu.d), (p.reshape(1, -1, 1) for p in self[1:])
-        u_x, u_y = (einsum("nd,hd->nh", z, a)[..., None] + b for z in (x, mu.normalized().points))
+        u_x, u_y = (einsum("nd,hd->nh", z, a)[..., None] + b for z in (x, mu.rescaled().points))
         gammas = u_x + v * attend(c * u_x, u_y, u_y, mu.weights, t, mu.times, method)
         return gammas.reshape(len(x), *self.b.shape)
 

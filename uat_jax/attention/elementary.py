@@ -23,7 +23,7 @@ def gamma(
 ) -> Float[Array, "m 1"]:
     """γ(μ, x) = u(x) + v ∫ softmax(c u(x) u(y)) u(y) dμ(y), with u = ⟨a, ·⟩ + b (Eq. 14)."""
     x, t = resolve_queries(mu, x, t)
-    u_x, u_y = (_project(points, a) + b for points in (x, mu.normalized().points))
+    u_x, u_y = (_project(points, a) + b for points in (x, mu.rescaled().points))
     return (u_x + v * attend(c * u_x, u_y, u_y, mu.weights, t, mu.times))[:, 0]
 
 
@@ -35,7 +35,7 @@ def laplace_transform(
     It is the derivative in c of log ∫ e^{c⟨a, y⟩} dμ, and determines μ (Lemma 1). Times are
     ignored: pass `mu.until(t)` for the masked measure.
     """
-    c, u_y = as_float(c), _project(mu.normalized().points, a)
+    c, u_y = as_float(c), _project(mu.rescaled().points, a)
     return attend(c.reshape(-1, 1, 1), u_y, u_y, mu.weights).reshape(c.shape)
 
 

@@ -13,6 +13,7 @@ from jax import Array
 from jaxtyping import Bool, Float, Real
 
 from ..arrays import divide, einsum
+from ..masking import finite_part, nan_where, sees, shielded
 from ..measure import Measure
 from .pairwise import finite_shift, safe_log
 
@@ -40,8 +41,11 @@ def product(
         totals = einsum("hmn,nhv->mhv", kernel, v) + einsum("mhr,hrv->mhv", a, sums)
         return sums + einsum("nhr,nhv->hrv", b, v), totals
 
-    sums = jnp.zeros((*b.shape[1:], v.shape[2]), jnp.result_type(b, v))
-    return _in_time_order(step, sums, a, (b, v), times, t, _CHUNK)
+    def masked(a: Array, b: Array, v: Array) -> Array:
+        sums = jnp.zeros((*b.shape[1:], v.shape[2]), jnp.result_type(b, v))
+        return _in_time_order(step, sums, a, (b, v), times, t, _CHUNK)
+
+    return shielded(masked, a, b, v, t, times)
 
 
 def average(
@@ -82,7 +86,9 @@ def average(
         totals = product(jnp.exp(a), jnp.exp(b - finite_shift(top)), v, None, None)
     else:
         nothing = jnp.full_like(b[0], -jnp.inf), jnp.zeros((*b.shape[1:], v.shape[2]), b.dtype)
-        totals = _in_time_order(step, nothing, q, (k, v, mu.weights), mu.times, t, _LOG_CHUNK)
+        keys = k, finite_part(v), mu.weights
+        totals = _in_time_order(step, nothing, q, keys, mu.times, t, _LOG_CHUNK)
+        totals = nan_where(sees(~jnp.isfinite(v), t, mu.times), totals)
     return divide(totals[..., :-1], totals[..., -1:])
 
 
@@ -108,4 +114,4 @@ def _in_time_order(
         jax.checkpoint(lambda sums, chunk: step(sums, chunk[0], chunk[1], earlier)), sums, chunks
     )[1]
     places = jnp.zeros_like(order).at[order].set(jnp.arange(n + m, dtype=order.dtype))
-    return answers.reshape(-1, *answers.shape[2:])[places[n:]]
+    return jax.lax.collapse(answers, 0, 2)[places[n:]]

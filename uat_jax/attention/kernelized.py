@@ -7,6 +7,7 @@ from jaxtyping import Float
 
 from ..arrays import divide, einsum, require_positive
 from ..maps import Points, Times, resolve_queries
+from ..masking import shielded
 from ..measure import Measure
 from . import factored, pairwise
 from .kernels import RBF, KernelLike, checked
@@ -39,7 +40,7 @@ class KernelAttention(HeadedMixer):
         self, mu: Measure, x: Points | None, t: Times | None
     ) -> Float[Array, "m H dv"]:
         x, t = resolve_queries(mu, x, t, self.d)
-        mu = mu.normalized()
+        mu = mu.rescaled()
         k, v = project(self.key, mu.points), project(self.value, mu.points)
         return self.kernel.average(project(self.query, x), k, v, mu, t)
 
@@ -77,13 +78,17 @@ class SkyFormer(HeadedMixer):
         self, mu: Measure, x: Points | None, t: Times | None
     ) -> Float[Array, "m H dv"]:
         x, t = resolve_queries(mu, x, t, self.d)
-        mu = mu.normalized()
+        mu = mu.rescaled()
         q = project(self.query, x)
         k, v = project(self.key, mu.points), project(self.value, mu.points)
-        if self.landmarks is None:
+
+        def exact(q: Array, k: Array, v: Array) -> Array:
             return pairwise.for_each_query(
                 lambda q, weights: pairwise.integral(RBF(0.5).log, q, k, v, weights), q, mu, t
             )
+
+        if self.landmarks is None:
+            return shielded(exact, q, k, v, t, mu.times)
 
         z = self.landmarks[...]
         gram = _gaussian(z.swapaxes(0, 1), z).swapaxes(0, 1)

@@ -27,7 +27,7 @@ class LinearAttention(HeadedMixer):
         self, mu: Measure, x: Points | None, t: Times | None
     ) -> Float[Array, "m H dv"]:
         x, t = resolve_queries(mu, x, t, self.d)
-        mu = mu.normalized()
+        mu = mu.rescaled()
         k, v = project(self.key, mu.points), project(self.value, mu.points)
         weights = mu.weights[:, None, None]
         totals = factored.product(project(self.query, x), weights * k, v, mu.times, t)

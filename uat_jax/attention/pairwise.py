@@ -10,6 +10,7 @@ from jax import Array
 from jaxtyping import Bool, Float, Int, Real
 
 from ..arrays import divide, einsum
+from ..masking import finite_part, nan_where
 from ..measure import Measure
 
 LogKernel = Callable[[Float[Array, " k"], Float[Array, " k"]], Float[Array, ""]]
@@ -50,7 +51,8 @@ def average(
     """Σⱼ wⱼ κ(q, kⱼ) vⱼ / Σⱼ wⱼ κ(q, kⱼ) for one query, or 0 if the denominator is 0."""
     scores = log_scores(log_kernel, q[None], k, weights > 0) + safe_log(weights)[:, None]
     shares = jnp.exp(scores - finite_shift(scores.max(0, keepdims=True)))
-    return divide((shares[..., None] * v).sum(0), shares.sum(0)[:, None])
+    result = divide((shares[..., None] * finite_part(v)).sum(0), shares.sum(0)[:, None])
+    return nan_where(((weights > 0)[:, None, None] & ~jnp.isfinite(v)).any(0), result)
 
 
 def integral(
@@ -100,12 +102,13 @@ def over_table(
     def score(column: tuple[Array, Array]) -> Array:
         return log_scores(log_kernel, q, k[column[0]], column[1])
 
-    def add(total: Array, column: tuple[Array, Array]) -> tuple[Array, None]:
-        return total + column[1][..., None] * v[column[0]], None
+    def add(total: Array, column: tuple[Array, Array, Array]) -> tuple[Array, None]:
+        sources, visible, share = column
+        return total + share[..., None] * jnp.where(visible[:, None, None], v[sources], 0), None
 
     columns = jnp.asarray(table.T)
     scores = jax.lax.map(jax.checkpoint(score), (columns, seen.T))
     shares = jnp.exp(scores - finite_shift(scores.max(0, keepdims=True)))
     total = jnp.zeros((len(q), *v.shape[1:]), v.dtype)
-    total = jax.lax.scan(jax.checkpoint(add), total, (columns, shares))[0]
+    total = jax.lax.scan(jax.checkpoint(add), total, (columns, seen.T, shares))[0]
     return divide(total, shares.sum(0)[..., None])

@@ -4,11 +4,13 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, Real
 
-from ..arrays import as_float, as_times, as_weights
+from ..arrays import as_float, as_times, as_weights, concrete, underflows
+from ..masking import shielded
 from . import cudnn, fused
 from .blocked import BLOCKED
 from .dense import dense
@@ -32,6 +34,7 @@ def attend(
 
     A query sees the keys with `key_time <= query_time`, and gets 0 if those hold no mass. The
     result is differentiable in q, k, v and the weights; the gradient in a weight of 0 is 0.
+    A key or value that a query does not see cannot change its output, even if it is NaN.
 
     Args:
         q, k, v: Queries, keys and values, with the heads on the middle axis.
@@ -54,9 +57,15 @@ def attend(
         )
     if method == "scalar" and k.shape[2] != 1:
         raise ValueError(f'"scalar" needs keys of size 1, got {k.shape[2]}. Use "blocked".')
+    log_weights = None
     if weights is not None:
-        weights = as_weights(weights, jnp.result_type(q, k, v, jnp.float32))
+        dtype = jnp.result_type(q, k, v, jnp.float32)
+        host, weights = concrete(weights), as_weights(weights, dtype)
         _check_length("weights", weights, len(k))
+        if host is not None and underflows(host, dtype).any():
+            # A weight too small for the dtype may be all that a query sees. Its logarithm fits.
+            with np.errstate(divide="ignore"):
+                log_weights = jnp.asarray(np.log(host.astype(np.float64)), dtype)
     if query_times is not None and key_times is not None:
         times = query_times, key_times
         query_times, key_times = as_times(*times)
@@ -67,10 +76,13 @@ def attend(
     else:
         raise ValueError("A mask needs both query_times and key_times: pass both or neither.")
 
+    if v.size == 0:
+        return jnp.zeros((len(q), *v.shape[1:]), jnp.result_type(q, k, v))
     if method == "auto" and weights is None and cudnn.applies(q, k, v, times):
-        return cudnn.attend(q, k, v, causal=times is not None)
+        attention = partial(cudnn.attend, causal=times is not None)
+        return shielded(attention, q, k, v, query_times, key_times)
     method = Sharded.over_all_devices() if method == "sharded" else method
-    return _attend(q, k, v, weights, query_times, key_times, method)
+    return _attend(q, k, v, weights, log_weights, query_times, key_times, method)
 
 
 def check_method(method: str | Sharded) -> None:
@@ -93,25 +105,31 @@ def choose(m: int, n: int, key_dim: int, masked: bool, can_fuse: bool = False) -
     return "fused" if fuse else "blocked"
 
 
-@partial(jax.jit, static_argnums=6)
+@partial(jax.jit, static_argnums=7)
 def _attend(
     q: Array,
     k: Array,
     v: Array,
     weights: Array | None,
+    log_weights: Array | None,
     query_times: Array | None,
     key_times: Array | None,
     method: str | Sharded,
 ) -> Array:
     out_dtype = jnp.result_type(q, k, v)
     q, k, v = (a.astype(jnp.promote_types(out_dtype, jnp.float32)) for a in (q, k, v))
-    log_weights = None
     if weights is not None:
+        present = weights > 0 if log_weights is None else log_weights > -jnp.inf
+        if log_weights is None:
+            log_weights = jnp.where(present, jnp.log(jnp.where(present, weights, 1)), -jnp.inf)
         # Padding may sit anywhere, even where its scores would overflow.
-        k, v = (jnp.where(weights[:, None, None] > 0, a, 0) for a in (k, v))
-        log_weights = jnp.where(weights > 0, jnp.log(jnp.where(weights > 0, weights, 1)), -jnp.inf)
-    context = Context(q * q.shape[2] ** -0.5, k, v, log_weights, query_times, key_times)
-    return _compute(context, method).astype(out_dtype)
+        k, v = (jnp.where(present[:, None, None], a, 0) for a in (k, v))
+
+    def attention(q: Array, k: Array, v: Array) -> Array:
+        return _compute(Context(q, k, v, log_weights, query_times, key_times), method)
+
+    q = q * q.shape[2] ** -0.5
+    return shielded(attention, q, k, v, query_times, key_times).astype(out_dtype)
 
 
 def _compute(context: Context, method: str | Sharded) -> Array:

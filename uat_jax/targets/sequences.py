@@ -18,6 +18,7 @@ from ..arrays import einsum
 from ..attention.mixer import POSITIONAL_BREAKS, check_sequence, nan_unless_even
 from ..attention.patterns import PatternLike, as_patterns, require_whole
 from ..maps import InContextMap, Outputs, Points, Times, resolve_queries
+from ..masking import finite_part, nan_where
 from ..measure import Measure
 from ..universality.automorphisms import automorphisms, relation
 from ..universality.groups import Group
@@ -44,7 +45,9 @@ class _MatrixTarget:
         matrix = jnp.asarray(self.matrix, mu.points.dtype)
         if mu.times is not None:
             matrix = jnp.where(mu.times[None] <= mu.times[:, None], matrix, 0)
-        return nan_unless_even(mu, einsum("ij,jd->id", matrix, mu.points))
+        sums = einsum("ij,jd->id", matrix, finite_part(mu.points))
+        spoiled = einsum("ij,jd->id", matrix != 0, ~jnp.isfinite(mu.points))
+        return nan_unless_even(mu, nan_where(spoiled, sums))
 
 
 class Equivariant(_MatrixTarget):
