@@ -191,6 +191,7 @@ def file(
     date_format: str | None,
     encoding: str | None,
     dim: int | None = None,
+    sheet: str | None = None,
 ) -> Source:
     options = TableOptions(
         columns=columns,
@@ -202,6 +203,7 @@ def file(
         decimal=decimal,
         date_format=date_format,
         encoding=encoding,
+        sheet=sheet,
     )
     tokens = read_contexts(Path(path).expanduser(), options, timed=masked)
     return _of_dimension(FileData(tokens, masked, holdout, split_seed), dim)

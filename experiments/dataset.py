@@ -118,18 +118,24 @@ class Dataset:
         self, clock: Float[np.ndarray, " rows"], contexts: list[np.ndarray], by_rank: bool
     ) -> Float[np.ndarray, " rows"]:
         """Each context's times mapped onto [0, 1]; their ranks if the cast would merge any."""
+        sizes = np.array([len(rows) for rows in contexts])
+        rows, context = np.concatenate(contexts), np.repeat(np.arange(len(sizes)), sizes)
+        rows = rows[np.lexsort((clock[rows], context))]
+        last = sizes.cumsum() - 1
+        first = last - sizes + 1
+        is_later = (np.diff(clock[rows]) != 0) & (np.diff(context) == 0)
+
+        ticks = np.append(0, is_later.cumsum()) if by_rank else clock[rows]
+        ticks = ticks - ticks[first][context]
+        span = np.where(ticks[last] == 0, 1, ticks[last])
         times = np.zeros(len(clock), default_float())
-        for rows in contexts:
-            distinct, ranks = np.unique(clock[rows], return_inverse=True)
-            ticks = np.arange(len(distinct)) if by_rank else distinct - distinct[0]
-            ticks = (ticks / (ticks[-1] or 1)).astype(times.dtype)
-            if (np.diff(ticks) == 0).any():
-                if by_rank:
-                    raise InputError("float32 cannot order over 2**24 times: set x64=true.")
-                self.notes.append("replaced the times by their ranks, to keep them distinct")
-                return self._unit_times(clock, contexts, by_rank=True)
-            times[rows] = ticks[ranks]
-        return times
+        times[rows] = ticks / span[context]
+        if not (is_later & (np.diff(times[rows]) == 0)).any():
+            return times
+        if by_rank:
+            raise InputError("float32 cannot order over 2**24 times: set x64=true.")
+        self.notes.append("replaced the times by their ranks, to keep them distinct")
+        return self._unit_times(clock, contexts, by_rank=True)
 
 
 @jax.jit(static_argnames=("draw", "slots"))
@@ -143,13 +149,12 @@ def _draw_many(
 def _contexts(tokens: Tokens, weights: Float[np.ndarray, " rows"]) -> list[np.ndarray]:
     """The rows of each context, without those of weight 0."""
     index = np.zeros(len(weights), int) if tokens.contexts is None else tokens.contexts
-    order = np.argsort(index, kind="stable")
-    groups = [rows[weights[rows] > 0] for rows in np.split(order, np.bincount(index).cumsum()[:-1])]
-    for i, rows in enumerate(groups):
-        if not len(rows):
-            where = f"the context {tokens.labels[i]!r}" if tokens.labels else "the file"
-            raise InputError(f"Every weight in {where} is 0. Give it some mass, or delete it.")
-    return groups
+    present = np.flatnonzero(weights > 0)
+    sizes = np.bincount(index[present], minlength=index.max() + 1)
+    if not sizes.all():
+        where = f"the context {tokens.labels[sizes.argmin()]!r}" if tokens.labels else "the file"
+        raise InputError(f"Every weight in {where} is 0. Give it some mass, or delete it.")
+    return np.split(present[np.argsort(index[present], kind="stable")], sizes.cumsum()[:-1])
 
 
 def _split(items: np.ndarray, holdout: float, unit: str) -> tuple[np.ndarray, np.ndarray]:
@@ -166,7 +171,9 @@ def _pool(
     points: np.ndarray, weights: np.ndarray, times: np.ndarray | None, contexts: list[np.ndarray]
 ) -> Pool:
     rows, sizes = np.concatenate(contexts), np.array([len(c) for c in contexts])
+    starts = sizes.cumsum() - sizes
     # Relative to each context's largest, and kept positive, so that the cast loses no token.
-    weights = np.concatenate([np.maximum(weights[c] / weights[c].max(), 1e-30) for c in contexts])
+    largest = np.repeat(np.maximum.reduceat(weights[rows], starts), sizes)
+    weights = np.maximum(weights[rows] / largest, 1e-30)
     atoms = Measure(points[rows], weights, None if times is None else times[rows])
-    return Pool(atoms, jnp.asarray(sizes.cumsum() - sizes), jnp.asarray(sizes))
+    return Pool(atoms, jnp.asarray(starts), jnp.asarray(sizes))

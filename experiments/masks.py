@@ -28,7 +28,7 @@ class UserMask:
         # These import JAX, for which a misspelt key should not wait.
         from uat_jax.attention.patterns import Pattern, as_patterns
 
-        from .maskfile import read_mask
+        from .maskfile import MAX_BYTES, read_mask
 
         path = Path(spec).expanduser()
         self.name = self.attribute = path.name
@@ -43,7 +43,8 @@ class UserMask:
             self.patterns = _evaluate(code, n)
         else:
             try:
-                own = {path.name: path.read_bytes()}
+                with path.open("rb") as file:
+                    own = {path.name: file.read(MAX_BYTES + 1)}
             except OSError as error:
                 raise InputError(f"Cannot read {path}: {error.strerror}. Check {key}.") from error
             try:

@@ -1,4 +1,4 @@
-# Your own contexts: a table, .npz or .npy. See docs/data-files.md.
+# Your own contexts: a table (CSV, .xlsx, JSON Lines, Parquet, Feather), .npz or .npy. See docs/data-files.md.
 name: file
 _target_: experiments.data.file
 path: ???
@@ -14,3 +14,4 @@ delimiter: null
 decimal: null
 date_format: null
 encoding: null
+sheet: null

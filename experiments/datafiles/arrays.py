@@ -1,7 +1,6 @@
 """Contexts in .npz and .npy files."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -9,11 +8,8 @@ from ..errors import InputError
 from .tokens import Tokens
 
 
-def read_arrays(path: Path, columns: Sequence[str] | None, timed: bool) -> Tokens:
+def read_arrays(arrays: dict, columns: Sequence[str] | None, timed: bool) -> Tokens:
     """`points` [N, n, d] with `weights` and `times` [N, n]; without N, one population or series."""
-    with path.open("rb") as file:
-        loaded = np.load(file, allow_pickle=False)
-        arrays = {"points": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
     arrays = {name.casefold(): array for name, array in arrays.items()}
     unknown = sorted(set(arrays) - {"points", "weights", "times"})
     if "points" not in arrays or {"weight", "time"} & set(unknown):

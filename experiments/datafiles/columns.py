@@ -1,137 +1,170 @@
 """A table of cells to tokens: which column plays which role."""
 
 import re
+from contextlib import suppress
 
 import numpy as np
+import pandas as pd
 
 from ..errors import InputError, choices
 from .layout import Table, TableOptions, fold
-from .numbers import Column, decimal_mark, is_missing, looks_numeric, numerals
-from .times import is_numeric, is_time_of_day, read_times
+from .numbers import MISSING, NUMBER, all_match, decimal_mark, matches, read_numbers, refuse
+from .times import TIME_OF_DAY, read_times
 from .tokens import Tokens
 
 # Read as a coordinate, a column with such a name would give a wrong result that looks right.
 _LOOKALIKES = {
-    "context": re.compile(r"(contexts?|ctx|id|.*[ _]id)([ _(\[].*)?"),
-    "weight": re.compile(r"weights?([ _(\[].*)?"),
-    "time": re.compile(r"(times?|timestamps?|date|datetime)([ _(\[].*)?"),
+    "context": r"(contexts?|ctx|id|.*[ _]id)([ _(\[].*)?",
+    "weight": r"weights?([ _(\[].*)?",
+    "time": r"(times?|timestamps?|date|datetime)([ _(\[].*)?",
 }
-_SUMMARY = re.compile(r"(grand )?totals?:?|sum|summe|gesamt|mean|average")
+_INDEX = (
+    r"|unnamed: \d+|__index_level_\d+__|\.\.\.1|level_0|index|idx|row[ ._]?(names?|id|num\w*|no)?"
+)
+_ID = r".*[a-z]I[dD]|(?i:(.*[ ._-])?id([ ._-].*)?|(context|ctx|subject|user|group|sample).?(id|no))"
+_COUNTER = r"X(\.\d)?|(?i:i|n|no\.?|nr\.?|num|number|obs|line)"
+_DAY = r"(date|datum|fecha)([ _(\[].*)?|day|doy|year"
+_SUMMARY = r"(?i:(grand )?totals?:?|sum|summe|gesamt|mean|average)"
+_PICK = "name the coordinates in data.columns=[...]"
 
 
 def to_tokens(table: Table, options: TableOptions, timed: bool) -> Tokens:
-    if not table.rows:
+    if not table.columns or table.columns[0].empty:
         raise InputError("it has a header but no rows. Add one row per token.")
-    columns = [
-        Column(name, cells, table.rows)
-        for name, cells in zip(table.names, table.cells, strict=True)
-        if name or any(cells)
-    ]
+    columns = [column for column in table.columns if column.name or not all_match(column, "")]
     notes = list(table.notes)
+    picked = [_find(columns, name, "columns", True) for name in options.columns or ()]
     roles = {}
     for role in _LOOKALIKES:
         name = getattr(options, f"{role}_column")
-        if name is not None and (found := _find(columns, name, f"{role}_column", name != role)):
-            roles[role] = found
-    rest = [c for c in columns if not any(c is taken for taken in roles.values())]
-    if "time" in roles and is_time_of_day(roles["time"]):
-        if date := _find(rest, "date", "time_column", False):
-            cells = [" ".join(pair) for pair in zip(date.cells, roles["time"].cells, strict=True)]
-            roles["time"] = Column(f"{date.name} {roles['time'].name}", cells, table.rows)
-            rest.remove(date)
-        elif timed:
-            notes.append("read the times as those of one day, since no column is called date")
-    notes += [
-        f"the column {column.name!r} gives the {role}s"
-        for role, column in roles.items()
-        if timed or role != "time"
-    ]
+        if name == role and role in map(fold, options.columns or ()):
+            notes.append(f"{role!r} is in data.columns, so it is a coordinate and gives no {role}s")
+        elif name is not None:
+            roles[role] = _find(columns, name, f"{role}_column", name != role)
+    rest = [column for column in columns if not any(column is c for c in roles.values())]
+    context, weight, time = map(roles.get, _LOOKALIKES)
+    if time is not None and (joined := _with_date(time, rest, options.date_format)) is not None:
+        time = roles["time"] = joined
+        rest = [column for column in rest if fold(column.name) != "date"]
+    elif time is not None and timed and all_match(time.head(1), TIME_OF_DAY):
+        notes.append("read the times as those of one day, since no column is called date")
+    used = {role: c for role, c in roles.items() if c is not None and (timed or role != "time")}
+    notes += [f"the column {column.name!r} gives the {role}s" for role, column in used.items()]
     if options.columns is None:
-        coordinates = [c for c in rest if _is_coordinate(c, roles, options, notes)]
+        unfilled = [role for role, column in roles.items() if column is None]
+        coordinates = [column for column in rest if _is_coordinate(column, unfilled, notes)]
     else:
-        coordinates = [
-            c for name in options.columns if (c := _find(columns, name, "columns", True))
-        ]
-        notes += [f"ignored the column {c.name!r}" for c in rest if c not in coordinates]
+        coordinates = [column for column in picked if column is not None]
+        notes += [f"ignored the column {c.name!r}" for c in rest if not any(c is p for p in picked)]
     if not coordinates:
-        raise InputError(
-            f"none of the columns ({', '.join(table.names)}) holds coordinates. Add a column of "
-            "numbers, or name it in data.columns=[...]."
-        )
-    _refuse_summary_row(columns)
+        names = ", ".join(column.name for column in columns)
+        raise InputError(f"none of the columns ({names}) holds numbers. Add one, or {_PICK}.")
+    for column in columns:
+        tail = column.tail(5)
+        summary = [(column == cell).sum() == 1 for cell in tail] & matches(tail, _SUMMARY)
+        refuse(tail, summary, "{cell} marks a summary, not a token. Delete the row.")
 
-    weight, time = roles.get("weight"), roles.get("time") if timed else None
-    numeric = [*coordinates, *filter(None, [weight, time if time and is_numeric(time) else None])]
-    mark = options.decimal or decimal_mark(numeric, table.delimiter)
-    points = np.array([numerals(column, mark) for column in coordinates], np.float64).T
+    numeric = [c for role, c in used.items() if role != "context" and all_match(c.head(1), NUMBER)]
+    mark = options.decimal or decimal_mark([*coordinates, *numeric], table.delimiter)
+    points = np.array([read_numbers(column, mark)[0] for column in coordinates]).T
     tokens = Tokens(points, [column.name for column in coordinates], notes=notes)
-    if weight:
-        tokens.weights = np.array(numerals(weight, mark), np.float64)
-        for i in np.flatnonzero(tokens.weights < 0)[:1]:
-            raise weight.error(i, f"the weight {weight.cells[i]} is negative. Use 0 or more.")
-    if time:
+    if weight is not None:
+        tokens.weights = read_numbers(weight, mark)[0]
+        refuse(weight, tokens.weights < 0, "the weight {cell} is negative. Use 0 or more.")
+    if context is not None:
+        tokens.contexts, tokens.labels = _read_contexts(context, notes)
+    if time is not None and timed:
         tokens.times = read_times(time, mark, options.date_format)
-    if context := roles.get("context"):
-        numbers: dict[str, int] = {}
-        for i, cell in enumerate(context.cells):
-            if is_missing(cell):
-                raise context.error(i, f"the context {cell!r} is missing. Give every row a name.")
-            numbers.setdefault(cell, len(numbers))
-        tokens.contexts = np.array([numbers[cell] for cell in context.cells])
-        tokens.labels = list(numbers)
+        for column in rest:
+            if re.fullmatch(_DAY if options.columns is None else "date", fold(column.name)):
+                _refuse_interleaved_days(column, tokens)
     return tokens
 
 
-def _find(columns: list[Column], name: str, key: str, required: bool) -> Column | None:
+def _find(columns: list[pd.Series], name: str, key: str, required: bool) -> pd.Series | None:
     found = [column for column in columns if fold(column.name) == fold(name)]
-    if len(found) > 1 and not required:
+    exact = [column for column in found if column.name == name]
+    if required and len(exact) == 1:  # x and X may both be there on purpose.
+        return exact[0]
+    if len(found) > 1:
         raise InputError(f"{len(found)} columns are called {name!r}. Rename all but one.")
-    if len(found) > 1:  # x and X may both be there on purpose.
-        found = [column for column in found if column.name == name]
-        if len(found) != 1:
-            raise InputError(f"several columns are called {name!r}. Rename all but one.")
     if required and not found:
         names = [column.name for column in columns]
         raise InputError(f"data.{key}: there is no column {name!r}. {choices(name, names)}")
     return found[0] if found else None
 
 
-def _is_coordinate(
-    column: Column, roles: dict[str, Column], options: TableOptions, notes: list[str]
-) -> bool:
+def _with_date(time: pd.Series, rest: list[pd.Series], date_format: str | None) -> pd.Series | None:
+    """Times of day joined to the column called date, if there is one."""
+    digits = " %H%M" in (date_format or "") and all_match(time, r"\d{1,6}")
+    if not digits and not all_match(time.head(1), TIME_OF_DAY):
+        return None
+    if (date := _find(rest, "date", "time_column", False)) is None:
+        return None
+    clock = time.str.pad(6 if "%S" in str(date_format) else 4, fillchar="0") if digits else time
+    day = date.str.removesuffix(" 00:00:00")  # Workbooks store a day as its midnight.
+    return (day + " " + clock).rename(f"{date.name} {time.name}")
+
+
+def _is_coordinate(column: pd.Series, unfilled: list[str], notes: list[str]) -> bool:
     """Whether a column with no role is a coordinate. One that is left out gets a note."""
-    pick = "name the coordinates in data.columns=[...]"
-    if not column.name or re.fullmatch(r"Unnamed: \d+", column.name):
-        count = len(column.cells)
-        if column.cells not in ([str(i + start) for i in range(count)] for start in (0, 1)):
-            i = next(i for i, cell in enumerate(column.cells) if cell or i == count - 1)
-            raise column.error(i, f"{column.cells[i]!r} has no column name. Add one, or {pick}.")
-        notes.append("ignored a column without a name that numbers the rows")
-        return False
-    for role, pattern in _LOOKALIKES.items():
-        unfilled = role not in roles and getattr(options, f"{role}_column") is not None
-        if unfilled and pattern.fullmatch(fold(column.name)):
-            raise InputError(
-                f"the column {column.name!r} may be the {role}. If it is, set "
-                f"data.{role}_column={column.name!r}; if not, {pick}."
-            )
+    name, whole = column.name, all_match(column, r"\d{1,18}")
+    if re.fullmatch(_INDEX, fold(name)):
+        labels = not matches(column, rf"{NUMBER}|{MISSING}|\d[\d./: T+-]+").any()
+        if (whole and (column.is_unique or "context" not in unfilled)) or (
+            labels and column.is_unique
+        ):
+            notes.append(f"ignored the column {name!r}, which names or numbers the rows")
+            return False
+        if whole or not name or name.startswith(("Unnamed", "__")):
+            problem = f"{{cell}} has no column name that says what it is. Add one, or {_PICK}."
+            refuse(column, ~matches(column, ""), problem)
+    for role in unfilled:
+        if re.fullmatch(_LOOKALIKES[role], fold(name)):
+            remedy = f"If it is, set data.{role}_column={name!r}; if not, {_PICK}."
+            raise InputError(f"the column {name!r} may be the {role}. {remedy}")
     hints = [
-        f"If it holds the {role}s, set data.{role}_column={column.name!r}."
-        for role in ("context", "time")
-        if role not in roles
+        f"If it holds the {r}s, set data.{r}_column={name!r}." for r in unfilled if r != "weight"
     ]
-    has_digits = any(character.isdigit() for cell in column.cells for character in cell)
-    if not has_digits and not all(map(is_missing, column.cells)):
-        notes.append(" ".join([f"ignored the column {column.name!r}, which is only text.", *hints]))
+    counts = whole and int(column.iloc[0]) < 2 and (np.diff(column.astype(int)) == 1).all()
+    dates = whole and all_match(column, r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
+    if dates or (whole and re.fullmatch(_ID, name)) or (counts and re.fullmatch(_COUNTER, name)):
+        doubt = f"the column {name!r} may hold {'dates' if dates else 'ids or row numbers'}."
+        raise InputError(" ".join([doubt, *hints, f"To keep it or leave it out, {_PICK}."]))
+    if counts and len(column) > 9:
+        notes.append(f"took the column {name!r} as a coordinate, though it numbers the rows")
+    if all_match(column, r"\P{Nd}*") and not all_match(column, MISSING):
+        notes.append(" ".join([f"ignored the column {name!r}, which is only text.", *hints]))
         return False
-    if has_digits and not any(map(looks_numeric, column.cells)):
-        problem = f"{column.cells[0]!r} is not a number, nor is any other cell."
-        raise column.error(0, " ".join([problem, *hints, f"To leave it out, {pick}."]))
+    if not all_match(column.head(1), f"{NUMBER}|{MISSING}") and not matches(column, NUMBER).any():
+        problem = ["{cell} is not a number, nor is any other cell.", *hints, f"Or {_PICK}."]
+        refuse(column, np.array([True]), " ".join(problem))
     return True
 
 
-def _refuse_summary_row(columns: list[Column]) -> None:
-    for column in columns:
-        for i in range(-min(5, len(column.cells)), 0):
-            if _SUMMARY.fullmatch(fold(cell := column.cells[i])) and column.cells.count(cell) == 1:
-                raise column.error(i, f"{cell!r} marks a summary, not a token. Delete the row.")
+def _read_contexts(column: pd.Series, notes: list[str]) -> tuple[np.ndarray, list[str]]:
+    refuse(
+        column, matches(column, MISSING), "the context {cell} is missing. Give every row a name."
+    )
+    contexts, labels = pd.factorize(column)
+    keys = labels.str.lower().str.replace(r"[\s\xa0_]+|^0+|\.0+$", "", regex=True)
+    if (repeated := keys.duplicated()).any():
+        first, second = labels[keys == keys[repeated][0]][:2]
+        notes.append(
+            f"{first!r} and {second!r} are two contexts; if they are one, spell them alike"
+        )
+    return contexts, labels.tolist()
+
+
+def _refuse_interleaved_days(column: pd.Series, tokens: Tokens) -> None:
+    """Times that start again each day cannot order the rows alone."""
+    days = pd.factorize(column)[0]
+    with suppress(InputError):  # Days that cannot be read count in their order of appearance.
+        days = read_times(column, ".", None)
+    rows = pd.DataFrame({"context": tokens.contexts, "time": tokens.times, "day": days})
+    rows = rows.sort_values(["time", "day"], ascending=[True, False])
+    backwards = rows.groupby("context", dropna=False)["day"].diff().sort_index() < 0
+    remedy = (
+        "Join the two: for 20240102 and 930, call it date and set data.date_format='%Y%m%d %H%M'."
+    )
+    refuse(column, backwards.to_numpy(), f"the times contradict the order of the days. {remedy}")

@@ -1,42 +1,31 @@
 """Bytes to text."""
 
-import codecs
-from collections.abc import Sequence
+import io
+import re
+from collections.abc import Iterator, Sequence
+
+from charset_normalizer import constant, from_bytes
 
 from ..errors import InputError
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_CODE_PAGES = ("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp932", "gbk", "cp949", "latin-1")
+
+def text_blocks(raw: bytes, encoding: str | None, names: Sequence[str]) -> Iterator[str]:
+    """The text in blocks of whole lines, in the likeliest encoding that holds the `names`."""
+    # The guess is slow, so it gets a sample: pieces that end between two characters.
+    pieces = (piece[0] for piece in re.finditer(rb"(?s).{4096}(?:[^\0-/]...)*+|.+", raw))
+    sample = next(pieces, b"") + next((piece for piece in pieces if not piece.isascii()), b"")
+    candidates = [name for name in constant.IANA_SUPPORTED if name != "johab"]  # It eats a ";".
+    for name in (name.lower() for name in names if not name.isascii()):
+        candidates = [c for c in candidates if name in sample.decode(c, "ignore").lower()]
+    guess = from_bytes(sample, cp_isolation=candidates).best()
+    try:
+        file = io.TextIOWrapper(io.BytesIO(raw), encoding or (guess.encoding if guess else ""))
+        while block := file.read(2**21) + file.readline():
+            yield block.lstrip("\ufeff")
+    except (UnicodeError, LookupError) as error:
+        remedy = "Save it as CSV in UTF-8, or name its encoding in data.encoding."
+        raise InputError(f"it is not text in {encoding or 'a known encoding'}. {remedy}") from error
 
 
 def decode(raw: bytes, encoding: str | None, names: Sequence[str]) -> str:
-    """The text of a file.
-
-    The Windows code pages agree on digits and separators, so only names depend on the choice
-    among them. It falls on the first in which the `names` that the user asked for appear.
-    """
-    encoding = encoding or next((name for mark, name in _MARKS if raw.startswith(mark)), None)
-    start = raw[:4096]
-    if encoding is None and start.count(0) > len(start) // 8:
-        encoding = "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
-    texts = []
-    for candidate in [encoding] if encoding else ["utf-8", *_CODE_PAGES]:
-        try:
-            text = raw.decode(candidate).lstrip("\ufeff")
-        except (UnicodeDecodeError, LookupError):
-            continue
-        texts.append(text)
-        if candidate == "utf-8" or all(n.isascii() or n.lower() in text.lower() for n in names):
-            texts = [text]
-            break
-    if not texts or "\0" in texts[0]:
-        raise InputError(
-            f"it is not text{f' in {encoding}' if encoding else ''}. Save it as CSV in UTF-8, or "
-            "name its encoding in data.encoding."
-        )
-    return texts[0]
+    return "".join(text_blocks(raw, encoding, names))

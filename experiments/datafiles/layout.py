@@ -1,22 +1,25 @@
-"""Text to a table of cells: the separator, the header, and what surrounds them."""
+"""Text to a table of cells: the separator, the header, and what surrounds them.
 
-import csv
+A grid is a DataFrame of text, indexed by the file's row numbers, with None past a row's end.
+"""
+
 import io
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import chain
+
+import numpy as np
+import pandas as pd
 
 from ..errors import InputError
-from .encoding import decode
-from .numbers import is_missing, looks_numeric
+from .numbers import MISSING, NUMBER, TEXT, matches
 
 # Text rarely holds the earlier ones, while a decimal comma can pass for the later ones.
-_DELIMITERS = ("\t", ";", "|", ",", " ")
-_NAMED = {"tab": "\t", "\\t": "\t", "space": " "}
-_PREAMBLE = 200
+DELIMITERS = ("\t", ";", "|", ",", " ")
+_REMARK = "(#|```).*"
+_HEAD = 400  # The header is sought in this many lines.
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class TableOptions:
     decimal: str | None = None
     date_format: str | None = None
     encoding: str | None = None
+    sheet: str | None = None
 
     @property
     def names(self) -> list[str]:
@@ -40,27 +44,11 @@ class TableOptions:
         return [*filter(None, roles), *(self.columns or ())]
 
 
-class Table(NamedTuple):
-    """Named columns of text. `rows` holds each row's number in the file, counted from 1."""
-
-    names: list[str]
-    cells: list[list[str]]
-    rows: list[int]
-    delimiter: str
+@dataclass
+class Table:
+    columns: list[pd.Series]
     notes: list[str]
-
-
-class _Row(NamedTuple):
-    number: int
-    cells: list[str]
-
-    @property
-    def filled(self) -> int:
-        return sum(map(bool, self.cells))
-
-    @property
-    def is_remark(self) -> bool:
-        return self.cells[0].startswith(("#", "```"))
+    delimiter: str | None = None  # None if the file stores numbers as such.
 
 
 def fold(name: str) -> str:
@@ -68,144 +56,138 @@ def fold(name: str) -> str:
     return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
-def parse_text(raw: bytes, options: TableOptions) -> Table:
-    text = re.sub("\r\n?", "\n", decode(raw, options.encoding, options.names))
-    delimiters: Sequence[str] = _DELIMITERS
-    if declared := re.match(r'"?sep=(.)"?\s*?\n', text):  # Excel's hint
-        delimiters, text = [declared[1]], "\n" + text[declared.end() :]
-    if options.delimiter is not None:
-        delimiters = [_NAMED.get(options.delimiter, options.delimiter)]
+def to_grid(cells: np.ndarray, rows: np.ndarray, lengths: np.ndarray | int = 0) -> pd.DataFrame:
+    """The rows that hold anything. Each reaches its last filled cell at least."""
+    cells, places = np.frompyfunc(str.strip, 1, 1)(cells), np.arange(1, cells.shape[1] + 1)
+    last = ((cells != "") * places).max(axis=1)
+    cells[places > np.maximum(last, lengths)[:, None]] = None
+    return pd.DataFrame(cells[last > 0], rows[last > 0], dtype=object)
+
+
+def split(text: str, delimiter: str, first_row: int = 1) -> pd.DataFrame:
+    if "#" in text:  # A stray quote in a comment must not swallow the rows below it.
+        text = re.sub(
+            "(?m)^#.*", lambda m: m[0].replace('"', "") if m[0].count('"') % 2 else m[0], text
+        )
+        text = re.sub(r"(?m)^[ \t]*#[ \t]+", "#\xa0", text) if delimiter == " " else text
+    lines = pd.Series(text.split("\n"), dtype=TEXT).str.rstrip(" ")
+    counts = lines.str.count(r"\s+" if delimiter == " " else re.escape(delimiter)).to_numpy(int) + 1
+    dialect = {"sep": r"\s+" if delimiter == " " else delimiter, "skipinitialspace": True}
+    verbatim = {"dtype": object, "na_filter": False, "skip_blank_lines": False}
+    file = io.StringIO(text + '\n""" "')  # This last line closes a quote that is still open.
+    cells = pd.read_csv(file, names=range(counts.max()), **dialect, **verbatim).to_numpy()
+    starts = np.arange(len(cells))
+    if len(cells) <= len(lines):  # A quoted cell holds a line break.
+        starts[1:] += np.frompyfunc(str.count, 2, 1)(cells[:-1], "\n").sum(1).cumsum().astype(int)
+    if starts[-1] < len(lines):
+        raise InputError(f"row {first_row + starts[-1]} opens a quote that never closes.")
+    lengths = np.where(lines.str.endswith(delimiter), counts, 0)
+    return to_grid(cells[:-1], first_row + starts[:-1], lengths[starts[:-1]])
+
+
+def parse_text(start: str, blocks: Iterator[str], options: TableOptions) -> Table:
+    delimiters: Sequence[str] = DELIMITERS
+    if declared := re.match(r'"?sep=(.)"?\s*?\n', start):  # Excel's hint
+        delimiters, start = [declared[1]], "\n" + start[declared.end() :]
+    if (given := options.delimiter) is not None:
+        delimiters = [{"tab": "\t", "\\t": "\t", "space": " "}.get(given, given)]
         if len(delimiters[0]) != 1:
             raise InputError("data.delimiter must be one character, tab or space.")
-    if not text.strip():
-        raise InputError("it is empty. A table needs a header and one row per token.")
-
-    start = "\n".join(text.split("\n", 2 * _PREAMBLE)[: 2 * _PREAMBLE])
+    head = "\n".join(start.split("\n", _HEAD)[:_HEAD])
     # With no separator that fits, the file has one column.
-    delimiter = next((d for d in delimiters if _fits(_split(start, d), d, options)), None)
-    delimiter = delimiter or (delimiters[0] if len(delimiters) == 1 else "\0")
-    rows = _split(text, delimiter)
-    index = _find_header(rows[: 2 * _PREAMBLE], options)
-    if index is None:
-        raise InputError(
-            "found no header with rows of numbers below it. Add a row that names the columns, or "
-            "set data.header_row to its number (0 if there is none)."
-        )
-    return _table(rows, index, delimiter)
+    fitting = (d for d in delimiters if len(delimiters) == 1 or _fits(split(head, d), d, options))
+    delimiter = next(fitting, "\x1f")
+
+    def grids(first_row: int = 1) -> Iterator[pd.DataFrame]:
+        for block in chain([start], blocks):
+            yield split(block, delimiter, first_row)
+            first_row += block.count("\n")
+
+    # Without R's quotes, a cell too many in every row may come from a decimal comma.
+    table = to_table(grids(), options, row_names=delimiter != "," or '\n"' in head)
+    for column in table.columns:
+        if (broken := column.str.contains("\n", regex=False)).any():
+            raise InputError(f"row {broken.idxmax()} opens a quote that runs into the next row.")
+    return Table(table.columns, table.notes, delimiter)
 
 
-def _split(text: str, delimiter: str) -> list[_Row]:
-    """The rows that hold anything."""
-    if delimiter == " ":
-        text = re.sub(r"(?m)^[ \t]+|[ \t]+$", "", text).replace("\t", " ")
-    # A stray quote in a comment must not swallow the rows below it.
-    text = re.sub(
-        r"(?m)^#.*", lambda m: m[0].replace('"', "") if m[0].count('"') % 2 else m[0], text
-    )
-    separator = "\x1f" if delimiter == "\0" else delimiter
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    rows, line = [], 1
-    try:
-        for cells in reader:
-            cells = [cell.strip() for cell in cells]
-            if delimiter == " " and cells[:1] == ["#"] and len(cells) > 1:
-                cells = [f"# {cells[1]}", *cells[2:]]
-            if any(cells):
-                rows.append(_Row(line, cells))
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"row {line} opens a quote that never closes. Remove it.") from error
-    return rows
+def _data_like(grid: pd.DataFrame) -> pd.DataFrame:
+    numeric = grid.loc[matches(grid, NUMBER).any(axis=1)]
+    remarks = matches(numeric[0], _REMARK)
+    return numeric if remarks.all() else numeric[~remarks]
 
 
-def _width(rows: list[_Row]) -> int:
+def _width(grid: pd.DataFrame) -> int:
     """The usual number of filled cells in a row of data."""
-    counts = Counter(row.filled for row in _data_like(rows)[-_PREAMBLE:])
-    return max(counts, key=lambda width: (counts[width], width), default=0)
+    return max(pd.Series(matches(_data_like(grid).tail(200), ".+").sum(axis=1)).mode(), default=0)
 
 
-def _data_like(rows: list[_Row]) -> list[_Row]:
-    found = [row for row in rows if any(map(looks_numeric, row.cells))]
-    return [row for row in found if not row.is_remark] or found
-
-
-def _fits(rows: list[_Row], delimiter: str, options: TableOptions) -> bool:
+def _fits(grid: pd.DataFrame, delimiter: str, options: TableOptions) -> bool:
     """Whether this separator cuts the data, and the header, into several columns."""
-    if (index := _find_header(rows, options)) is None:
+    if (header := _find_header(grid, options)) is None:
         return False
-    body = _data_like(rows[index + 1 :]) or rows[index + 1 :]
-    several = sum(len(row.cells) > 1 for row in body) > len(body) / 2
-    return (
-        several
-        and (index < 0 or len(rows[index].cells) > 1)
-        and (delimiter != " " or _width(body) > 1)
-    )
+    body = grid.loc[header + 1 :]
+    several = ((_data_like(body) if _width(body) else body).count(axis=1) > 1).mean() > 0.5
+    several &= header == 0 or grid.loc[header].count() > 1
+    return several and (delimiter != " " or _width(body) > 1)
 
 
-def _find_header(rows: list[_Row], options: TableOptions) -> int | None:
-    """The header's index, or -1 if the user says that there is none."""
+def _find_header(grid: pd.DataFrame, options: TableOptions) -> int | None:
+    """The header's row, or 0 if the user says that there is none."""
     if options.header_row is not None:
-        numbers = [0, *(row.number for row in rows)]
-        return numbers.index(options.header_row) - 1 if options.header_row in numbers else None
-    wanted, width = {fold(name) for name in options.names}, _width(rows)
-    candidates: list[tuple[int, bool, int]] = []
-    for index, row in enumerate(rows):
-        # pandas leaves the name of its index empty.
-        wide = row.filled + (not row.cells[0]) >= width
-        names = [fold(cell.lstrip("#")) for cell in row.cells]
-        known = sum(name in wanted and not looks_numeric(name) for name in names)
-        numeric = any(map(looks_numeric, row.cells))
+        return options.header_row if options.header_row in (0, *grid.index) else None
+    wanted, width = {fold(name) for name in options.names}, _width(grid)
+    ranks = []
+    for row, cells in zip(grid.index, grid.to_numpy(na_value=""), strict=True):
+        filled, plain = cells[cells != ""], not re.match(_REMARK, cells[0])
+        names = [fold(cell.lstrip("#")) for cell in filled[~matches(filled, NUMBER)]]
+        known, numeric = sum(name in wanted for name in names), len(names) < len(filled)
+        # pandas leaves the name of its index empty, and numbers the columns that have none.
+        wide = len(filled) + (not cells[0]) >= width
         if known and (wide or not numeric):
-            candidates.append((known + wide, not row.is_remark, index))
-        elif numeric and row.filled >= width and not row.is_remark:
+            ranks.append((known + wide, plain, row))
+        elif numeric and len(filled) >= width and plain:
             break
-        elif wide and not numeric and not any(map(is_missing, filter(None, row.cells))):
+        elif not cells[0] and list(filled) == [str(i) for i in range(width - 1)]:
+            ranks.append((0, plain, row))
+        elif len(filled) >= width - 1 and not numeric and not matches(filled, MISSING).any():
             # Names are distinct, which a row of units or of error codes need not be.
-            candidates.append(
-                (-(len(set(filter(None, names))) < row.filled), not row.is_remark, index)
-            )
-    if not candidates and rows and (named := {fold(c) for c in options.columns or ()}):
-        candidates = [(0, True, 0)] if named <= set(map(fold, rows[0].cells)) else []
-    return max(candidates)[2] if candidates else None
+            ranks.append((-(len(set(names) - {""}) < len(filled)) if wide else -2, plain, row))
+    return max(ranks)[2] if ranks else None
 
 
-def _table(rows: list[_Row], index: int, delimiter: str) -> Table:
-    above, body = rows[: max(index, 0)], rows[index + 1 :]
-    if not body:
-        raise InputError("it has a header but no rows. Add one row per token.")
-    if index < 0:
-        names = [str(i) for i in range(max(len(row.cells) for row in _data_like(body) or body))]
-    else:
-        first, *others = rows[index].cells
-        names = [first.lstrip("# "), *others]
-
-    all_marked = all(row.is_remark for row in body)  # Contexts may be called "#1", "#2", ...
-
-    def is_comment(row: _Row) -> bool:
-        if all_marked or not row.is_remark or is_missing(row.cells[0]):  # as in "#N/A"
-            return False
-        if len(row.cells) == len(names) and any(map(looks_numeric, row.cells[1:])):
+def to_table(grids: Iterator[pd.DataFrame], options: TableOptions, row_names: bool) -> Table:
+    """The columns below the header. With `row_names`, it may lack its first cell, as R's does."""
+    first = next(grids)
+    header = _find_header(first.head(_HEAD), options)
+    if header is None or (body := first.loc[header + 1 :]).empty:
+        remedy = "Name the columns, or set data.header_row to the header's row (0 for none)."
+        raise InputError(f"found no header, or no rows of numbers below it. {remedy}")
+    lengths = _data_like(body.head(_HEAD)).count(axis=1)
+    names = list(first.loc[header].dropna() if header else map(str, range(lengths.mode().min())))
+    names[0] = names[0].lstrip("# \xa0")
+    if row_names and set(lengths) == {len(names) + 1} and any(body[len(names)]):
+        names.insert(0, "")
+    skipped, frames = [first.loc[: header - 1]], []
+    has_comments = not matches(body[0], _REMARK).all()  # Contexts may be called #1, #2, ...
+    for grid in chain([body], grids):
+        marked = has_comments & matches(grid[0], _REMARK) & ~matches(grid[0], MISSING)
+        comments, grid = grid.loc[marked], grid.loc[~marked]
+        data = matches(comments, NUMBER).any(axis=1) & (comments.count(axis=1) == len(names))
+        if data.any():
+            raise InputError(f"row {data.idxmax()} starts with # but looks like data. Delete one.")
+        # With no header, a few rows may end in a remark.
+        long = grid.loc[matches(grid.iloc[:, len(names) :], ".+" if header else r".*\d.*").any(1)]
+        if len(long):
             raise InputError(
-                f"row {row.number} starts with # but looks like data. Delete it, or remove the #."
+                f"row {long.index[0]} has {long.iloc[0].count()} cells, not {len(names)}. Name "
+                "every column, and put quotes round a cell that holds the separator."
             )
-        return True
-
-    skipped = above + [row for row in body if is_comment(row)]
-    body = [row for row in body if not is_comment(row)]
-    for row in body:
-        if any(row.cells[len(names) :]):
-            raise InputError(
-                f"row {row.number} has {len(row.cells)} cells, but the header has {len(names)}. "
-                "Name every column, and put quotes round a cell that holds the separator."
-            )
-        if any("\n" in cell for cell in row.cells):
-            raise InputError(
-                f"row {row.number} opens a quote that runs into the next row. Close it, or remove "
-                "the line break."
-            )
-    cells = [[r.cells[i] if i < len(r.cells) else "" for r in body] for i in range(len(names))]
+        skipped.append(comments)
+        frames.append(grid.reindex(columns=range(len(names))).astype(TEXT).fillna(""))
+    table, remarks = pd.concat(frames).set_axis(names, axis=1), pd.concat(skipped)
     notes = [
-        f"skipped row {row.number} as a title or comment: {' '.join(row.cells).strip()[:60]!r}"
-        for row in skipped[:5]
-    ] + [f"skipped {len(skipped) - 5} more such rows"] * (len(skipped) > 5)
-    return Table(names, cells, [row.number for row in body], delimiter, notes)
+        f"skipped row {row}, one of {len(remarks)} titles or comments: {' '.join(c.dropna())[:60]!r}"
+        for row, c in remarks.head().iterrows()
+    ]
+    return Table([column for _, column in table.items()], notes)

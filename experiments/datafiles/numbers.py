@@ -1,104 +1,73 @@
-"""Cells to numbers, with a decimal point or a decimal comma."""
+"""Cells to numbers. A column is a Series of text, with the file's row numbers as its index."""
 
-import math
-import re
-import unicodedata
-from collections.abc import Sequence
-from typing import NamedTuple
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from jaxtyping import Bool, Float
 
 from ..errors import InputError
 
-_MISSING = re.compile(r"(?i)[+-]?(nan|inf|infinity)|n/?a|nat|null|none|[-–—?.]*|#(n/a|\S+[!?])")
+TEXT = pd.StringDtype("pyarrow")
+MISSING = r"(?i:[+-]?(nan|inf|infinity)|n/?a|nat|null|none|[-–—?.]*|#(n/a|\S+[!?]))"
+_WHOLE = r"(\d+|[1-9]\d?\d?((,\d\d\d)+|( \d\d\d)+|(['’]\d\d\d)+))"
+_WITH_POINT = rf"[+-]?({_WHOLE}([.]\d*)?|[.]\d+)([eE][+-]?\d+)?"
+_GRAMMARS = {".": _WITH_POINT, ",": _WITH_POINT.replace(",", r"\.").replace("[.]", ",")}
+NUMBER = "|".join(_GRAMMARS.values())
 
 
-def _grammar(mark: str, grouping: str) -> re.Pattern[str]:
-    whole = rf"(?:[1-9]\d{{0,2}}([{grouping} '’])\d{{3}}(?:\1\d{{3}})*|\d+)"
-    return re.compile(rf"[+-]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?", re.ASCII)
+def _normalized(cells: pd.Series | np.ndarray) -> pa.Array:
+    flat = cells if isinstance(cells, pd.Series) else np.asarray(cells, object).ravel()
+    text = pa.array(flat, pa.large_string())
+    if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+        return text
+    text = pc.replace_substring_regex(text, r"\p{No}", "x")  # Or 10² would become 102.
+    return pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "−", "-")
 
 
-_GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
+def matches(cells: pd.Series | np.ndarray, pattern: str) -> Bool[np.ndarray, "*cells"]:
+    found = pc.match_substring_regex(_normalized(cells), f"(?s)^(?:{pattern})$")
+    return np.array(found, bool).reshape(cells.shape)
 
 
-class Column(NamedTuple):
-    name: str
-    cells: list[str]
-    rows: list[int]
-
-    def error(self, index: int, problem: str) -> InputError:
-        return InputError(f"row {self.rows[index]}, column {self.name!r}: {problem}")
+def all_match(column: pd.Series, pattern: str) -> bool:
+    """Most columns fail in their first rows, which saves a pass over the rest."""
+    return bool(matches(column.head(100), pattern).all() and matches(column, pattern).all())
 
 
-def is_missing(cell: str) -> bool:
-    """Whether a cell is one of the usual ways to write that there is no number."""
-    return _MISSING.fullmatch(cell) is not None
+def refuse(column: pd.Series, bad: Bool[np.ndarray, " rows"], problem: str) -> None:
+    """Raises at the first bad cell, if there is one. `{cell}` in `problem` stands for it."""
+    if bad.any():
+        problem = problem.replace("{cell}", repr(column.iloc[bad.argmax()][:60]))
+        raise InputError(f"row {column.index[bad.argmax()]}, column {column.name!r}: {problem}")
 
 
-def plain(cell: str, mark: str) -> str | None:
-    """The cell in Python's notation, if it is a number with the decimal mark `mark`."""
-    if not cell.isascii():  # Superscripts and fractions would fold into other numbers.
-        if any(unicodedata.category(character) == "No" for character in cell):
-            return None
-        cell = unicodedata.normalize("NFKC", cell).replace("−", "-")
-    if (match := _GRAMMARS[mark].fullmatch(cell)) is None:
-        return None
-    return (cell.replace(match[1], "") if match[1] else cell).replace(mark, ".")
-
-
-def looks_numeric(cell: str) -> bool:
-    return any(plain(cell, mark) is not None for mark in _GRAMMARS)
-
-
-def decimal_mark(columns: Sequence[Column], delimiter: str) -> str:
-    """The file's decimal mark. A cell like 1,234 fits both, so other cells must decide."""
-    evidence: dict[str, tuple[Column, int]] = {}
-    ambiguous: dict[str, tuple[Column, int]] = {}
-    for column in columns:
-        for i, cell in enumerate(column.cells):
-            if "," in cell or ("." in cell and "." not in evidence):
-                fits = [mark for mark in _GRAMMARS if plain(cell, mark) is not None]
-                if len(fits) == 1:
-                    evidence.setdefault(fits[0], (column, i))
-                elif fits:
-                    ambiguous.setdefault("," if "," in cell else ".", (column, i))
-    if len(evidence) == 2:
-        (column, i), (other, j) = evidence[","], evidence["."]
-        raise column.error(
-            i,
-            f"{column.cells[i]!r} has a decimal comma, but {other.cells[j]!r} in row "
-            f"{other.rows[j]}, column {other.name!r} has a point. Write them all one way.",
-        )
-    if evidence:
-        return next(iter(evidence))
-    # Only the programs that write decimal commas separate with semicolons.
-    doubtful = ambiguous.get(",") or (ambiguous.get(".") if delimiter == ";" else None)
-    if doubtful:
-        column, i = doubtful
-        raise column.error(
-            i,
-            f"{column.cells[i]!r} may have a decimal mark or a thousands separator. Set "
-            "data.decimal=. or data.decimal=, to name the decimal mark.",
-        )
+def decimal_mark(columns: list[pd.Series], delimiter: str | None) -> str:
+    """A cell like 1,234 fits both marks, so others must decide. Stored numbers have a point."""
+    cells = pd.concat(columns, ignore_index=True)
+    comma, point = matches(cells, _GRAMMARS[","]), matches(cells, _GRAMMARS["."])
+    has_point = (point & (~comma if delimiter else matches(cells, r".*\..*"))).any()
+    if (comma & ~point).any() and has_point:
+        bad, problem = comma & ~point, "has a decimal comma, and others a point. Use one way."
+    elif (comma & ~point).any() or (has_point and delimiter):
+        return "." if has_point else ","
+    else:  # Only the programs that write decimal commas separate with semicolons.
+        bad = comma & point & matches(cells, ".*[,.].*" if delimiter == ";" else ".*,.*")
+        problem = "may have a thousands separator. Set data.decimal=. or data.decimal=,"
+    for column, bad_rows in zip(columns, bad.reshape(len(columns), -1), strict=True):
+        refuse(column, bad_rows, f"{{cell}} {problem}")
     return "."
 
 
-def numerals(column: Column, mark: str) -> list[str]:
-    """Every cell in Python's notation, or an error for the first that is no finite number."""
-    found = []
-    for i, cell in enumerate(column.cells):
-        if (numeral := plain(cell, mark)) is None or not math.isfinite(float(numeral)):
-            raise column.error(i, _problem(cell, mark, first=i == 0))
-        found.append(numeral)
-    return found
-
-
-def _problem(cell: str, mark: str, first: bool) -> str:
-    if not cell:
-        return "the cell is empty. Fill it in, or delete the row."
-    delete = "delete the row" + " (a row of units or names cannot stay)" * first
-    if is_missing(cell):
-        return f"{cell!r} is not a finite number. Replace it, or {delete}."
-    if looks_numeric(cell):
-        return f"{cell!r} is out of range, or its decimal mark is not {mark!r}. Correct it."
-    return (
-        f"{cell!r} is not a number. Correct it, {delete}, or choose others in data.columns=[...]."
-    )
+def read_numbers(column: pd.Series, mark: str) -> tuple[Float[np.ndarray, " rows"], pa.Array]:
+    """The values and their exact digits, or an error for a cell that is no finite number."""
+    if (bad := ~matches(column, _GRAMMARS[mark])).any():
+        remedy = "Correct it, delete the row (as any row of units), or set data.columns=[...]."
+        refuse(column, matches(column, ""), "the cell is empty. Fill it in, or delete the row.")
+        refuse(column, matches(column, MISSING), f"{{cell}} is not a finite number. {remedy}")
+        refuse(column, bad, f"{{cell}} is not a number with the decimal mark {mark!r}. {remedy}")
+    digits = pc.replace_substring_regex(_normalized(column), rf"[^\d{mark}eE+-]", "")
+    digits = pc.replace_substring(digits, ",", ".") if mark == "," else digits
+    values = np.array(digits.cast(pa.float64()))
+    refuse(column, ~np.isfinite(values), "{cell} is out of range. Correct it.")
+    return values, digits
