@@ -66,10 +66,10 @@ def to_tokens(table: Table, options: TableOptions, timed: bool) -> Tokens:
 
     numeric = [c for role, c in used.items() if role != "context" and all_match(c.head(1), NUMBER)]
     mark = options.decimal or decimal_mark([*coordinates, *numeric], table.delimiter)
-    points = np.array([read_numbers(column, mark)[0] for column in coordinates]).T
+    points = np.array([read_numbers(column, mark) for column in coordinates]).T
     tokens = Tokens(points, [column.name for column in coordinates], notes=notes)
     if weight is not None:
-        tokens.weights = read_numbers(weight, mark)[0]
+        tokens.weights = read_numbers(weight, mark)
         refuse(weight, tokens.weights < 0, "the weight {cell} is negative. Use 0 or more.")
     if context is not None:
         tokens.contexts, tokens.labels = _read_contexts(context, notes)

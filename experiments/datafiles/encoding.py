@@ -20,7 +20,7 @@ def text_blocks(raw: bytes, encoding: str | None, names: Sequence[str]) -> Itera
     guess = from_bytes(sample, cp_isolation=candidates).best()
     try:
         file = io.TextIOWrapper(io.BytesIO(raw), encoding or (guess.encoding if guess else ""))
-        while block := file.read(2**21) + file.readline():
+        while block := file.read(2**20) + file.readline():
             yield block.lstrip("\ufeff")
     except (UnicodeError, LookupError) as error:
         remedy = "Save it as CSV in UTF-8, or name its encoding in data.encoding."

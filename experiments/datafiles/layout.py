@@ -7,11 +7,14 @@ import io
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import csv
 
 from ..errors import InputError
 from .numbers import MISSING, NUMBER, TEXT, matches
@@ -66,9 +69,7 @@ def to_grid(cells: np.ndarray, rows: np.ndarray, lengths: np.ndarray | int = 0) 
 
 def split(text: str, delimiter: str, first_row: int = 1) -> pd.DataFrame:
     if "#" in text:  # A stray quote in a comment must not swallow the rows below it.
-        text = re.sub(
-            "(?m)^#.*", lambda m: m[0].replace('"', "") if m[0].count('"') % 2 else m[0], text
-        )
+        text = re.sub(r'(?m)^(#[^"\n]*(?:"[^"\n]*"[^"\n]*)*)"(?=[^"\n]*$)', r"\1", text)
         text = re.sub(r"(?m)^[ \t]*#[ \t]+", "#\xa0", text) if delimiter == " " else text
     lines = pd.Series(text.split("\n"), dtype=TEXT).str.rstrip(" ")
     counts = lines.str.count(r"\s+" if delimiter == " " else re.escape(delimiter)).to_numpy(int) + 1
@@ -85,6 +86,25 @@ def split(text: str, delimiter: str, first_row: int = 1) -> pd.DataFrame:
     return to_grid(cells[:-1], first_row + starts[:-1], lengths[starts[:-1]])
 
 
+def _grids(start: str, blocks: Iterator[str], delimiter: str) -> Iterator[pd.DataFrame]:
+    """Arrow splits a block several times as fast, but only one whose rows are all alike."""
+    yield split(start, delimiter)
+    dialect, row = csv.ParseOptions(delimiter=delimiter), 1 + start.count("\n")
+    no_header = csv.ReadOptions(autogenerate_column_names=True, use_threads=False)
+    for block in blocks:
+        width = block.count(delimiter, 0, block.find("\n")) + 1
+        as_text = csv.ConvertOptions(column_types={f"f{i}": "large_string" for i in range(width)})
+        rows, grid = pd.RangeIndex(row, row + block.count("\n")), pd.DataFrame({0: [""]})
+        with suppress(ValueError):
+            table = csv.read_csv(pa.py_buffer(block.encode()), no_header, dialect, as_text)
+            grid = pd.DataFrame(
+                dict(enumerate(pd.Series(c, rows, TEXT).str.strip() for c in table))
+            )
+        is_plain = delimiter != " " and ' "' not in block and (grid[0] != "").all()
+        yield grid if is_plain else split(block, delimiter, row)
+        row = rows.stop
+
+
 def parse_text(start: str, blocks: Iterator[str], options: TableOptions) -> Table:
     delimiters: Sequence[str] = DELIMITERS
     if declared := re.match(r'"?sep=(.)"?\s*?\n', start):  # Excel's hint
@@ -95,18 +115,12 @@ def parse_text(start: str, blocks: Iterator[str], options: TableOptions) -> Tabl
             raise InputError("data.delimiter must be one character, tab or space.")
     head = "\n".join(start.split("\n", _HEAD)[:_HEAD])
     # With no separator that fits, the file has one column.
-    fitting = (d for d in delimiters if len(delimiters) == 1 or _fits(split(head, d), d, options))
-    delimiter = next(fitting, "\x1f")
-
-    def grids(first_row: int = 1) -> Iterator[pd.DataFrame]:
-        for block in chain([start], blocks):
-            yield split(block, delimiter, first_row)
-            first_row += block.count("\n")
-
+    fitting = (d for d in delimiters if d in head and _fits(split(head, d), d, options))
+    delimiter = next(fitting, delimiters[0] if len(delimiters) == 1 else "\x1f")
     # Without R's quotes, a cell too many in every row may come from a decimal comma.
-    table = to_table(grids(), options, row_names=delimiter != "," or '\n"' in head)
+    table = to_table(_grids(start, blocks, delimiter), options, delimiter != "," or '\n"' in head)
     for column in table.columns:
-        if (broken := column.str.contains("\n", regex=False)).any():
+        if (broken := column[np.diff(column.index, append=0) != 1].str.contains("\n")).any():
             raise InputError(f"row {broken.idxmax()} opens a quote that runs into the next row.")
     return Table(table.columns, table.notes, delimiter)
 
@@ -137,11 +151,11 @@ def _find_header(grid: pd.DataFrame, options: TableOptions) -> int | None:
     if options.header_row is not None:
         return options.header_row if options.header_row in (0, *grid.index) else None
     wanted, width = {fold(name) for name in options.names}, _width(grid)
-    ranks = []
-    for row, cells in zip(grid.index, grid.to_numpy(na_value=""), strict=True):
+    ranks, numbers = [], matches(grid, NUMBER)
+    for row, cells, is_number in zip(grid.index, grid.to_numpy(na_value=""), numbers, strict=True):
         filled, plain = cells[cells != ""], not re.match(_REMARK, cells[0])
-        names = [fold(cell.lstrip("#")) for cell in filled[~matches(filled, NUMBER)]]
-        known, numeric = sum(name in wanted for name in names), len(names) < len(filled)
+        names = [fold(cell.lstrip("#")) for cell in cells[~is_number] if cell]
+        known, numeric = sum(name in wanted for name in names), is_number.any()
         # pandas leaves the name of its index empty, and numbers the columns that have none.
         wide = len(filled) + (not cells[0]) >= width
         if known and (wide or not numeric):
@@ -171,11 +185,12 @@ def to_table(grids: Iterator[pd.DataFrame], options: TableOptions, row_names: bo
     skipped, frames = [first.loc[: header - 1]], []
     has_comments = not matches(body[0], _REMARK).all()  # Contexts may be called #1, #2, ...
     for grid in chain([body], grids):
-        marked = has_comments & matches(grid[0], _REMARK) & ~matches(grid[0], MISSING)
-        comments, grid = grid.loc[marked], grid.loc[~marked]
-        data = matches(comments, NUMBER).any(axis=1) & (comments.count(axis=1) == len(names))
-        if data.any():
-            raise InputError(f"row {data.idxmax()} starts with # but looks like data. Delete one.")
+        if has_comments and (marked := matches(grid[0], _REMARK)).any():
+            skipped.append(comments := grid[marked & ~matches(grid[0], MISSING)])
+            data = matches(comments, NUMBER).any(axis=1) & (comments.count(axis=1) == len(names))
+            if data.any():
+                raise InputError(f"row {data.idxmax()} starts with # but looks like data. Edit it.")
+            grid = grid.drop(comments.index)
         # With no header, a few rows may end in a remark.
         long = grid.loc[matches(grid.iloc[:, len(names) :], ".+" if header else r".*\d.*").any(1)]
         if len(long):
@@ -183,7 +198,6 @@ def to_table(grids: Iterator[pd.DataFrame], options: TableOptions, row_names: bo
                 f"row {long.index[0]} has {long.iloc[0].count()} cells, not {len(names)}. Name "
                 "every column, and put quotes round a cell that holds the separator."
             )
-        skipped.append(comments)
         frames.append(grid.reindex(columns=range(len(names))).astype(TEXT).fillna(""))
     table, remarks = pd.concat(frames).set_axis(names, axis=1), pd.concat(skipped)
     notes = [

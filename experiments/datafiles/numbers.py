@@ -1,5 +1,7 @@
 """Cells to numbers. A column is a Series of text, with the file's row numbers as its index."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -44,14 +46,15 @@ def refuse(column: pd.Series, bad: Bool[np.ndarray, " rows"], problem: str) -> N
 
 def decimal_mark(columns: list[pd.Series], delimiter: str | None) -> str:
     """A cell like 1,234 fits both marks, so others must decide. Stored numbers have a point."""
-    cells = pd.concat(columns, ignore_index=True)
-    comma, point = matches(cells, _GRAMMARS[","]), matches(cells, _GRAMMARS["."])
-    has_point = (point & (~comma if delimiter else matches(cells, r".*\..*"))).any()
-    if (comma & ~point).any() and has_point:
-        bad, problem = comma & ~point, "has a decimal comma, and others a point. Use one way."
-    elif (comma & ~point).any() or (has_point and delimiter):
-        return "." if has_point else ","
-    else:  # Only the programs that write decimal commas separate with semicolons.
+    for rows in (1000 if delimiter else None, None):  # The first rows usually decide.
+        cells = pd.concat([column.iloc[:rows] for column in columns], ignore_index=True)
+        comma, point = matches(cells, _GRAMMARS[","]), matches(cells, _GRAMMARS["."])
+        has_comma = (comma & ~point).any()
+        has_point = (point & (~comma if delimiter else matches(cells, r".*\..*"))).any()
+        if has_comma != has_point and (has_comma or delimiter):
+            return "," if has_comma else "."
+    bad, problem = comma & ~point, "has a decimal comma, and others a point. Write them one way."
+    if not has_comma:  # Only the programs that write decimal commas separate with semicolons.
         bad = comma & point & matches(cells, ".*[,.].*" if delimiter == ";" else ".*,.*")
         problem = "may have a thousands separator. Set data.decimal=. or data.decimal=,"
     for column, bad_rows in zip(columns, bad.reshape(len(columns), -1), strict=True):
@@ -59,15 +62,23 @@ def decimal_mark(columns: list[pd.Series], delimiter: str | None) -> str:
     return "."
 
 
-def read_numbers(column: pd.Series, mark: str) -> tuple[Float[np.ndarray, " rows"], pa.Array]:
-    """The values and their exact digits, or an error for a cell that is no finite number."""
+def read_numbers(column: pd.Series, mark: str) -> Float[np.ndarray, " rows"]:
     if (bad := ~matches(column, _GRAMMARS[mark])).any():
         remedy = "Correct it, delete the row (as any row of units), or set data.columns=[...]."
         refuse(column, matches(column, ""), "the cell is empty. Fill it in, or delete the row.")
         refuse(column, matches(column, MISSING), f"{{cell}} is not a finite number. {remedy}")
         refuse(column, bad, f"{{cell}} is not a number with the decimal mark {mark!r}. {remedy}")
-    digits = pc.replace_substring_regex(_normalized(column), rf"[^\d{mark}eE+-]", "")
-    digits = pc.replace_substring(digits, ",", ".") if mark == "," else digits
-    values = np.array(digits.cast(pa.float64()))
+    values = np.concatenate([part.cast(pa.float64()) for part in numerals(column, mark)])
     refuse(column, ~np.isfinite(values), "{cell} is out of range. Correct it.")
-    return values, digits
+    return values
+
+
+def numerals(column: pd.Series, mark: str) -> Iterator[pa.Array]:
+    """The numbers as Python writes them, a part of the column at a time."""
+    for part in parts(column):
+        digits = pc.replace_substring_regex(_normalized(part), rf"[^\d{mark}eE+-]", "")
+        yield pc.replace_substring(digits, ",", ".") if mark == "," else digits
+
+
+def parts(column: pd.Series) -> Iterator[pd.Series]:
+    return (column.iloc[start : start + 2**16] for start in range(0, len(column), 2**16))

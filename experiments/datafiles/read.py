@@ -11,7 +11,6 @@ from typing import Any
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset as ds
@@ -102,7 +101,9 @@ def load(raw: bytes, max_bytes: int) -> Any:
 
 
 def _sheets(raw: bytes) -> Iterator[tuple[str, pd.DataFrame]]:
-    for sheet in openpyxl.load_workbook(io.BytesIO(raw), read_only=True, data_only=True).worksheets:
+    from openpyxl import load_workbook
+
+    for sheet in load_workbook(io.BytesIO(raw), read_only=True, data_only=True).worksheets:
         sheet.reset_dimensions()  # Some programs state them wrongly.
         rows = {number: row for number, row in enumerate(sheet.values, 1) if row} or {1: ("",)}
         _limit(len(rows) * max(map(len, rows.values())), MAX_CELLS, "cells")
