@@ -1,105 +1,104 @@
 """Cells to times: numbers, dates or times of day."""
 
-import re
-from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
-from decimal import Decimal
+from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from jaxtyping import Float
 
-from .numbers import Column, is_missing, looks_numeric, numerals
+from .numbers import MISSING, NUMBER, all_match, matches, numerals, parts, read_numbers, refuse
 
+TIME_OF_DAY = r"\d\d?:\d\d[\d:.,]*( ?[AaPp][Mm])?"
 _DAYS = (
-    *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d/%m/%y", "%m/%d/%y"),
-    *("%d.%m.%Y", "%d.%m.%y", "%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%Y-%m"),
+    *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d/%m/%y", "%m/%d/%y", "%d.%m.%Y"),
+    *("%d.%m.%y", "%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%G-W%V-%u", "%m/%Y", "%m-%Y", "%b %Y"),
     *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y"),
 )
-_HOURS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
+_HOURS = ("%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
+_READINGS = [_HOURS, *((day, *(f"{day} {hour}" for hour in _HOURS)) for day in _DAYS)]
+# Dates that pass for numbers, each with what one cell at least must look like.
+_DISGUISED = {
+    "%m.%Y": r"\d\d?\.(19|20)\d\d",
+    "%Y.%m": r"(1[6-9]|20)\d\d\.\d\d",
+    **dict.fromkeys(("%d.%m", "%m.%y"), r"0\d\.\d\d"),
+    **dict.fromkeys(("%d%m%Y", "%m%d%Y", "%m%Y"), r"\d{2,4}(19|20)\d\d"),
+}
 
 
-def is_numeric(column: Column) -> bool:
-    return looks_numeric(column.cells[0])
+def read_times(column: pd.Series, mark: str, date_format: str | None) -> Float[np.ndarray, " rows"]:
+    """The time since the earliest row, exactly rounded. Dates give seconds."""
+    refuse(column, matches(column, MISSING), "the time is missing. Fill it in, or delete the row.")
+    if date_format == "number" or (date_format is None and all_match(column.head(1), NUMBER)):
+        values = read_numbers(column, mark)
+        if date_format is None:
+            _refuse_disguised_dates(column, values)
+        return _subtract_earliest(column, mark, values)
+    dates, second = _read_dates(column, date_format), np.timedelta64(1, "s")
+    elapsed = dates - dates.min()
+    is_exact = elapsed.astype(np.int64) < 2**53
+    return np.where(is_exact, elapsed / second, elapsed // second + elapsed % second / second)
 
 
-def is_time_of_day(column: Column) -> bool:
-    return re.fullmatch(r"\d\d?:\d\d[\d:.,]*( ?[AaPp][Mm])?", column.cells[0]) is not None
+def _subtract_earliest(column: pd.Series, mark: str, values: np.ndarray) -> np.ndarray:
+    """In decimal, since nanoseconds since 1970 would merge in a float64."""
+    if np.abs(values).max() > 1e30 or np.abs(values[values != 0]).min(initial=1) < 1e-25:
+        return values - values.min()  # Beyond the range of Arrow's decimals.
+    exact = pa.decimal256(75, 44)
+    earliest = pc.min(
+        [pc.min(part.cast(exact)) for part in numerals(column[values == values.min()], mark)]
+    )
+    elapsed = (pc.subtract(part.cast(exact), earliest) for part in numerals(column, mark))
+    return np.concatenate([part.cast(pa.string()).cast(pa.float64()) for part in elapsed])
 
 
-def read_times(column: Column, mark: str, date_format: str | None) -> Float[np.ndarray, " rows"]:
-    """The time since the earliest row. The subtraction is exact, so no two times merge."""
-    for i, cell in enumerate(column.cells):
-        if is_missing(cell):
-            raise column.error(i, "the time is missing. Fill it in, or delete the row.")
-    if date_format is None and is_numeric(column):
-        values = [Decimal(numeral) for numeral in numerals(column, mark)]
-    else:
-        values = _seconds(column, date_format)
-    earliest = min(values)
-    return np.array([float(value - earliest) for value in values])
+def _parse(column: pd.Series, formats: Sequence[str]) -> np.ndarray:
+    """Each cell in the first of the formats that fits it, in UTC, or NaT."""
+    parsed = (
+        pd.to_datetime(p, format=formats[0], errors="coerce", utc=True) for p in parts(column)
+    )
+    dates = np.concatenate([part.dt.tz_localize(None) for part in parsed])
+    return (
+        np.fmin(dates, _parse(column, formats[1:]))
+        if formats[1:] and np.isnat(dates).any()
+        else dates
+    )
 
 
-def _reader(*formats: str) -> Callable[[str], datetime]:
-    def read(cell: str) -> datetime:
-        for pattern in formats[:-1]:
-            try:
-                return datetime.strptime(cell, pattern)
-            except ValueError:
-                continue
-        return datetime.strptime(cell, formats[-1])
+def _read_dates(column: pd.Series, date_format: str | None) -> np.ndarray:
+    readings: list[Sequence[str]] = [[date_format or "ISO8601"]]
+    if date_format is None:
+        column = column.str.replace(r"(:\d\d),", r"\1.", regex=True)
+        sample = column.iloc[:: len(column) // 100 + 1]
+        if np.isnat(_parse(sample, ["ISO8601"])).any():
+            readings += _READINGS
+            failures = [np.isnat(_parse(sample, formats)).sum() for formats in readings]
+            readings = [r for r, n in zip(readings, failures, strict=True) if n == min(failures)]
+    parsed = {formats[0]: _parse(column, formats) for formats in readings}
+    name, dates = min(parsed.items(), key=lambda item: np.isnat(item[1]).sum())
+    remedy = "Correct it, or set data.date_format, as in data.date_format=%d.%m.%Y."
+    bad = np.isnat(dates) | matches(column, "now|today")  # pandas takes these for the present.
+    refuse(column, bad, f"cannot read {{cell}} as a time like the others. {remedy}")
+    for other, rival in parsed.items():
+        if (differ := rival != dates).any() and not np.isnat(rival).any():
+            days = " or ".join(f"{pd.Timestamp(d[differ][0]):%d %B}" for d in (dates, rival))
+            remedy = f"Set data.date_format={name} or {other}, then the time's format if any."
+            refuse(column, differ, f"{{cell}} may be {days}. {remedy}")
+    far = np.abs(dates - dates[0]) > np.timedelta64(51 * 365, "D")
+    refuse(column, far & ("%y" in name), "the century is in doubt. Write years with four digits.")
+    zoned = matches(column, r".*\d[T ]\d[\d:.]* ?(Z|[+-][\d:]+)") & (date_format is None)
+    refuse(column, zoned != zoned[0], "only some times have a time zone. Give all or none.")
+    return dates
 
-    return read
 
-
-def _seconds(column: Column, date_format: str | None) -> list[Decimal]:
-    readers: dict[str, Callable[[str], datetime]]
-    if date_format is not None:
-        readers = {date_format: _reader(date_format)}
-    else:
-        readers = {"ISO 8601": datetime.fromisoformat, "%H:%M:%S": _reader(*_HOURS)}
-        readers |= {day: _reader(day, *(f"{day} {h}" for h in _HOURS)) for day in _DAYS}
-
-    readings: dict[str, list[datetime]] = {}
-    furthest = 0
-    for name, read in readers.items():
-        dates = []
-        try:
-            for cell in column.cells:
-                dates.append(read(cell))
-        except (ValueError, re.error):
-            furthest = max(furthest, len(dates))
-            continue
-        readings[name] = dates
-        if name == "ISO 8601":
-            break
-    if not readings:
-        raise column.error(
-            furthest,
-            f"cannot read {column.cells[furthest]!r} as a time like the others. Correct it, or set "
-            "data.date_format, as in data.date_format=%d.%m.%Y.",
-        )
-
-    (name, dates), *others = readings.items()
-    for other, rival in others:
-        if rival != dates:
-            i = next(i for i in range(len(dates)) if dates[i] != rival[i])
-            hours = "" if len(column.cells[i].split()) == 1 else ", followed by the time's format"
-            raise column.error(
-                i,
-                f"{column.cells[i]!r} may be {dates[i]:%d %B} or {rival[i]:%d %B}. Set "
-                f"data.date_format={name} or data.date_format={other}{hours}.",
-            )
-    for i, date in enumerate(dates):
-        if "%y" in name and abs(date.year - dates[0].year) > 50:
-            raise column.error(i, "the century is in doubt. Write the years with four digits.")
-        if (date.tzinfo is None) != (dates[0].tzinfo is None):
-            raise column.error(i, "some times have a time zone and some none. Give all or none.")
-
-    origin = datetime(1970, 1, 1, tzinfo=dates[0].tzinfo and UTC)
-    # datetime stops at microseconds, so finer digits are added back.
-    finer = (re.search(r":\d\d[.,]\d{6}(\d+)", cell) for cell in column.cells)
-    return [
-        ((date - origin) // timedelta(microseconds=1) + Decimal(f"0.{more[1] if more else 0}"))
-        / 10**6
-        for date, more in zip(dates, finer, strict=True)
-    ]
+def _refuse_disguised_dates(column: pd.Series, values: Float[np.ndarray, " rows"]) -> None:
+    """Asks if the cells may be dates, and these would have another order or spacing."""
+    for pattern, telltale in _DISGUISED.items():
+        if (suspect := matches(column, telltale)).any():
+            distinct = pd.Series(values, column).groupby(level=0).first().sort_values()
+            steps = np.diff(_parse(distinct.index.to_series(), [pattern])) / np.timedelta64(1, "D")
+            pace = steps / np.maximum(np.diff(distinct), 1e-9)  # NaN if a cell is no date.
+            if len(pace) and (pace.min() < 0 or pace.max() > 1.15 * pace.min()):
+                remedy = f"Set data.date_format={pattern} or data.date_format=number."
+                refuse(column, suspect, f"{{cell}} may be a date. {remedy}")
