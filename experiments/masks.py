@@ -27,6 +27,7 @@ class UserMask:
         """A function is called with `n`. A file has a length of its own."""
         # These import JAX, for which a misspelt key should not wait.
         from uat_jax.attention.patterns import Pattern, as_patterns
+        from uat_jax.errors import ArgumentError
 
         from .maskfile import MAX_BYTES, read_mask
 
@@ -49,7 +50,7 @@ class UserMask:
                 raise InputError(f"Cannot read {path}: {error.strerror}. Check {key}.") from error
             try:
                 self.patterns = as_patterns(read_mask(own[path.name]))
-            except ValueError as error:
+            except (ArgumentError, InputError) as error:
                 raise InputError(f"{key}={spec}: {error}") from error
         links = [[p.n, *(side.tolist() for side in p.links)] for p in self.patterns]
         self.files = {f"original/{name}": content for name, content in own.items()}
@@ -58,12 +59,13 @@ class UserMask:
 
 def _evaluate(code: UserFunction, n: int) -> tuple["Pattern", ...]:
     from uat_jax.attention.patterns import as_patterns
+    from uat_jax.errors import ArgumentError
 
     code.require_arguments("n")
     masks = [code(n) for _ in range(4)]
     try:
         patterns, *again = map(as_patterns, masks)
-    except ValueError as error:
+    except ArgumentError as error:
         raise InputError(f"{code.key}={code.name}: {error}") from error
     if any(other != patterns for other in again):
         raise InputError(

@@ -11,6 +11,8 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Bool, Float, Real
 
+from .errors import ArgumentError
+
 
 def default_float() -> np.dtype:
     """float64 under `jax_enable_x64`, otherwise float32."""
@@ -54,12 +56,12 @@ def as_weights(weights: ArrayLike, dtype: DTypeLike) -> Float[Array, "..."]:
         cast = host.astype(dtype)
     bad = ~np.isfinite(cast) | (host < 0)
     if bad.any():
-        raise ValueError(
+        raise ArgumentError(
             f"Weights must be finite and non-negative, but weights{np.argwhere(bad)[0].tolist()} "
             f"is {host[bad][0]}. Use a weight of 0 to leave an atom out."
         )
     if host.any() and cast.max() < jnp.finfo(dtype).tiny:
-        raise ValueError(f"Every weight rounds to 0 in {cast.dtype}. Divide them by their sum.")
+        raise ArgumentError(f"Every weight rounds to 0 in {cast.dtype}. Divide them by their sum.")
     return jnp.asarray(cast)
 
 
@@ -77,7 +79,9 @@ def as_times(*times: ArrayLike) -> list[Real[Array, "..."]]:
     arrays = [jnp.asarray(t) if h is None else h for t, h in zip(times, hosts, strict=True)]
     known = [host for host in hosts if host is not None]
     if any(host.dtype.kind in "mMOSU" or np.isnan(host).any() for host in known):
-        raise ValueError("Times must be numbers, and not NaN. Only their order matters: rank them.")
+        raise ArgumentError(
+            "Times must be numbers, and not NaN. Only their order matters: rank them."
+        )
 
     dtype = jax.dtypes.canonicalize_dtype(int)
     whole = all(array.dtype.kind in "biu" for array in arrays)
@@ -90,7 +94,7 @@ def as_times(*times: ArrayLike) -> list[Real[Array, "..."]]:
         cast = distinct.astype(dtype)
         if (merged := np.flatnonzero(cast[1:] == cast[:-1])).size:
             first, second = distinct[merged[0] : merged[0] + 2].tolist()
-            raise ValueError(
+            raise ArgumentError(
                 f"The times {first!r} and {second!r} are equal in {dtype}, so the earlier token "
                 "would see the later one. Subtract the first time, or pass the times' ranks."
             )
@@ -116,7 +120,7 @@ def _cut(numbers: Array, shape: tuple[int, ...], fan_in: int) -> Array:
 
 
 def require_positive(**settings: float) -> None:
-    """Raises a ValueError that names the first setting that is not above 0."""
+    """Raises an ArgumentError that names the first setting that is not above 0."""
     for name, value in settings.items():
         if not value > 0:
-            raise ValueError(f"{name} must be greater than 0, got {value}.")
+            raise ArgumentError(f"{name} must be greater than 0, got {value}.")

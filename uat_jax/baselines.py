@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from .arrays import require_positive
+from .errors import ArgumentError
 from .feedforward import MLP
 from .maps import Outputs, Points, Times, resolve_queries
 from .measure import Measure
@@ -80,7 +81,7 @@ class PooledMLP(nnx.Module):
     ) -> None:
         require_positive(d=d, d_out=d_out, hidden_dim=hidden_dim, hidden_layers=hidden_layers)
         if pooling not in POOLINGS:
-            raise ValueError(f"Unknown pooling {pooling!r}. Choose from {', '.join(POOLINGS)}.")
+            raise ArgumentError(f"Unknown pooling {pooling!r}. Choose from {', '.join(POOLINGS)}.")
         self.d, self.pooling = d, pooling
         self.phi = MLP([d, *[hidden_dim] * (hidden_layers + 1)], activation, rngs=rngs)
         self.rho = MLP([hidden_dim, hidden_dim, d_out], activation, rngs=rngs)

@@ -9,6 +9,7 @@ from jax import Array
 from jaxtyping import Float
 
 from .arrays import einsum, require_positive
+from .errors import ArgumentError
 from .feedforward import MLP, Affine
 
 
@@ -34,7 +35,7 @@ class MixtureOfExperts(nnx.Module):
         self.active = experts if active is None else active
         require_positive(experts=experts, active_experts=self.active)
         if self.active > experts:
-            raise ValueError(f"At most all {experts} experts can be active, got {active}.")
+            raise ArgumentError(f"At most all {experts} experts can be active, got {active}.")
         self.experts = nnx.List([MLP(sizes, activation, rngs=rngs) for _ in range(experts)])
         self.gate = Affine(sizes[0], experts, rngs=rngs)
 

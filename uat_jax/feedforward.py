@@ -9,6 +9,7 @@ from jax import Array
 from jaxtyping import Float
 
 from .arrays import default_float, einsum, initial_weights
+from .errors import ArgumentError
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "silu": jax.nn.silu,
@@ -34,7 +35,7 @@ class MLP(nnx.Module):
 
     def __init__(self, sizes: Sequence[int], activation: str, *, rngs: nnx.Rngs) -> None:
         if activation not in ACTIVATIONS:
-            raise ValueError(
+            raise ArgumentError(
                 f"Unknown activation {activation!r}. Choose from {', '.join(ACTIVATIONS)}."
             )
         self.activation = activation

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .errors import ArgumentError
 from .maps import InContextMap
 from .measure import Measure
 
@@ -119,7 +120,7 @@ def causality_violations(f: InContextMap, mu: Measure, *, seed: int = 0) -> dict
         np.asarray(mu.times)[np.asarray(mu.weights) > 0] if mu.times is not None else []
     )
     if len(times) < 2:
-        raise ValueError("The context needs mass at two or more times: Measure(..., times=...).")
+        raise ArgumentError("The context needs mass at two or more times: Measure(..., times=...).")
     rng = np.random.default_rng(seed)
     x = jnp.asarray(rng.uniform(-1, 1, (4, mu.d)), mu.points.dtype)
     evaluate = jax.jit(lambda mu, t: f(mu, x, jnp.full(len(x), t)))

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, Real
 
 from .arrays import as_float, as_times
+from .errors import ArgumentError
 from .measure import Measure
 
 Points = Float[ArrayLike, "m d"]
@@ -44,21 +45,27 @@ def resolve_queries(
     if not isinstance(mu, Measure):
         raise TypeError(f"The context must be a Measure, got {type(mu).__name__}: wrap it in one.")
     if mu.points.ndim != 2:
-        raise ValueError(f"Got a batch of contexts {mu.points.shape}: call the map under jax.vmap.")
+        raise ArgumentError(
+            f"Got a batch of contexts {mu.points.shape}: call the map under jax.vmap."
+        )
     if d is not None and mu.d != d:
-        raise ValueError(f"This map takes tokens of dimension {d}, but the context's have {mu.d}.")
+        raise ArgumentError(
+            f"This map takes tokens of dimension {d}, but the context's have {mu.d}."
+        )
     points = mu.points if x is None else as_float(x)
     if points.ndim != 2 or points.shape[1] != mu.d:
-        raise ValueError(f"The queries must have the shape [m, {mu.d}], got {points.shape}.")
+        raise ArgumentError(f"The queries must have the shape [m, {mu.d}], got {points.shape}.")
     if mu.times is None:
         if t is not None:
-            raise ValueError("Got query times for a context without times: give the Measure times.")
+            raise ArgumentError(
+                "Got query times for a context without times: give the Measure times."
+            )
         return points, None
     if t is None:
         return points, mu.times if x is None else jnp.full(len(points), mu.times.max())
     times = as_times(mu.times, t)[1]
     if times.shape not in ((), (len(points),)):
-        raise ValueError(f"t must have one time per query, ({len(points)},), got {times.shape}.")
+        raise ArgumentError(f"t must have one time per query, ({len(points)},), got {times.shape}.")
     return points, jnp.broadcast_to(times, len(points))
 
 
@@ -96,7 +103,7 @@ class Composition(nnx.Module):
 def compose(*maps: InContextMap) -> Composition:
     """`compose(g, f)` is g ⋄ f: f moves the query and the context, then g acts on both."""
     if not maps:
-        raise ValueError("compose needs at least one map.")
+        raise ArgumentError("compose needs at least one map.")
     return Composition(reversed(maps))
 
 

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Bool, Float, Real
 
 from .arrays import as_float, as_times, as_weights, concrete, divide, underflows
+from .errors import ArgumentError
 
 _FIELDS = ("points", "weights", "times")
 
@@ -40,12 +41,12 @@ class Measure:
     ) -> None:
         self.points = as_float(points)
         if self.points.ndim < 2 or 0 in self.points.shape:
-            raise ValueError(
+            raise ArgumentError(
                 f"points must have the shape [n, d] with n, d >= 1, got {self.points.shape}. "
                 "For numbers on a line, pass points[:, None]."
             )
         if (host := concrete(points)) is not None and not np.isfinite(host).all():
-            raise ValueError(
+            raise ArgumentError(
                 f"points{np.argwhere(~np.isfinite(host))[0].tolist()} is not finite. "
                 "To pad a context, use any finite point with a weight of 0."
             )
@@ -57,7 +58,7 @@ class Measure:
         self.times = None if times is None else as_times(times)[0]
         for name, array in (("weights", self.weights), ("times", self.times)):
             if array is not None and array.shape != shape:
-                raise ValueError(
+                raise ArgumentError(
                     f"{name} must have one entry per atom, the shape {shape}, got {array.shape}."
                 )
         if weights is not None and (host := concrete(weights)) is not None:
@@ -135,7 +136,9 @@ class Measure:
         Later atoms become padding. `.spatial()` of the result is what an unmasked map takes.
         """
         if self.times is None:
-            raise ValueError("This measure has no times. Build it as Measure(points, times=...).")
+            raise ArgumentError(
+                "This measure has no times. Build it as Measure(points, times=...)."
+            )
         times, t = as_times(self.times, t)
         return self.replace(weights=jnp.where(times <= t, self.weights, 0))._normalized()
 
@@ -146,7 +149,7 @@ class Measure:
     def padded(self, n: int) -> Self:
         """The same measure with n atoms, the new ones of weight 0."""
         if n < self.n:
-            raise ValueError(f"Cannot pad {self.n} atoms to {n}: pass n >= {self.n}.")
+            raise ArgumentError(f"Cannot pad {self.n} atoms to {n}: pass n >= {self.n}.")
         width = [(0, 0)] * (self.weights.ndim - 1) + [(0, n - self.n)]
         return self.replace(
             points=jnp.pad(self.points, [*width, (0, 0)]),
@@ -189,8 +192,8 @@ def _keeps_visible_mass(
     return kept & (first_heavy <= first_lost)
 
 
-def _lost_mass(dtype: DTypeLike) -> ValueError:
-    return ValueError(
+def _lost_mass(dtype: DTypeLike) -> ArgumentError:
+    return ArgumentError(
         f"Some weights round to 0 in {np.dtype(dtype)}, and a query sees little or no other mass. "
         f"Keep them, and their shares of the sum, above {jnp.finfo(dtype).tiny:.0e}: rescale them, "
         "set the smallest to 0 to leave those atoms out, or use float64 under jax_enable_x64."
@@ -200,7 +203,7 @@ def _lost_mass(dtype: DTypeLike) -> ValueError:
 def stack(measures: Sequence[Measure]) -> Measure:
     """A batch of measures for `jax.vmap`, each padded to the size of the largest."""
     if len({(mu.d, mu.times is None) for mu in measures}) != 1:
-        raise ValueError("Stack one or more measures of one dimension, all with times or none.")
+        raise ArgumentError("Stack one or more measures of one dimension, all with times or none.")
     padded = [mu.padded(max(mu.n for mu in measures)) for mu in measures]
     times = [mu.times for mu in padded if mu.times is not None]
     return padded[0].replace(

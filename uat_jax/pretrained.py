@@ -17,6 +17,7 @@ from jaxtyping import Float
 
 from .arrays import as_float, require_positive
 from .attention import MeasureAttention
+from .errors import ArgumentError
 from .maps import Outputs, Points, Times, resolve_queries
 from .measure import Measure
 
@@ -130,7 +131,7 @@ def from_torch(
     _check_names(state, ("in_proj_weight", "out_proj.weight"), ("in_proj_bias", "out_proj.bias"))
     packed = _floats("in_proj_weight", state["in_proj_weight"])
     if packed.ndim != 2 or len(packed) != 3 * packed.shape[1]:
-        raise ValueError(
+        raise ArgumentError(
             f"in_proj_weight must be [3d, d], got {packed.shape}. Transpose weights that are "
             "[inputs, outputs], as GPT-2's are, and out_proj.weight with them."
         )
@@ -161,7 +162,7 @@ def from_flax(
     if any(kernel.ndim != 3 for kernel in kernels) or (
         (k.shape[2], v.shape[1], w.shape[:2]) != (q.shape[2], k.shape[1], (q.shape[1], v.shape[2]))
     ):
-        raise ValueError(
+        raise ArgumentError(
             "The kernels must be query [d, H, k], key [d, G, k], value [d, G, dv] and out "
             f"[H, dv, d], got {', '.join(str(kernel.shape) for kernel in kernels)}. Pass one "
             "layer, not a stack; for flat matrices, use from_matrices."
@@ -185,7 +186,7 @@ def _flax_parameters(layer: Any) -> dict[str, Any]:
             layer.attention_fn is not nnx.dot_product_attention
             or type(layer).__call__ is not nnx.MultiHeadAttention.__call__
         ):
-            raise ValueError(
+            raise ArgumentError(
                 "This layer has an attention_fn or a __call__ of its own, which its weights do "
                 "not show. If that is still softmax attention, pass nnx.state(layer, nnx.Param)."
             )
@@ -205,14 +206,14 @@ def _check_names(state: Collection[str], needed: Collection[str], biases: Collec
     """A weight that is left over takes part in the layer somehow, so it cannot be ignored."""
     for name, reason in _UNREPRESENTABLE.items():
         if name in state:
-            raise ValueError(f"Γ cannot represent a layer with {name}. {reason}")
+            raise ArgumentError(f"Γ cannot represent a layer with {name}. {reason}")
     if missing := [name for name in needed if name not in state]:
-        raise ValueError(
+        raise ArgumentError(
             f"There is no {missing[0]} among {sorted(state)[:6]}. Pass the attention layer's "
             "weights alone, with no prefix; under other names, pass them to from_matrices."
         )
     if unknown := sorted(set(state) - {*needed, *biases}):
-        raise ValueError(
+        raise ArgumentError(
             f"Γ has no place for {', '.join(unknown[:6])}. Remove them if the attention does not "
             "use them; otherwise Γ cannot represent this layer."
         )
@@ -227,20 +228,20 @@ def _head_sizes(
     require_positive(heads=heads)
     shapes = f"query {q.shape}, key {k.shape}, value {v.shape} and out {w.shape}"
     if not q.shape[1] == k.shape[1] == v.shape[1] == len(w):
-        raise ValueError(
+        raise ArgumentError(
             f"As [outputs, inputs], {shapes} do not read and write tokens of one dimension, as Γ "
             "does. Transpose them if they are [inputs, outputs]; otherwise load a self-attention "
             "layer whose output has the dimension of its input."
         )
     if len(q) % heads or w.shape[1] % heads:
-        raise ValueError(
+        raise ArgumentError(
             f"{heads} heads do not divide {len(q)} queries' and {w.shape[1]} values' coordinates. "
             "Pass the number of heads that the layer was built with."
         )
     key_dim, value_dim = len(q) // heads, w.shape[1] // heads
     groups, rest = divmod(len(k), key_dim)
     if rest or heads % groups or len(v) != groups * value_dim:
-        raise ValueError(
+        raise ArgumentError(
             f"With {heads} heads, {shapes} do not fit: key and value must hold G heads of "
             f"{key_dim} and {value_dim} rows, for a G that divides {heads}. Check heads, and the "
             "order of the matrices."
@@ -252,7 +253,7 @@ def _affine(name: str, matrix: Any, bias: Any) -> Float[np.ndarray, "outputs inp
     """The matrix with its bias as a last column."""
     matrix = _floats(name, matrix)
     if matrix.ndim != 2 or not matrix.size:
-        raise ValueError(f"{name} must be a matrix [outputs, inputs], got {matrix.shape}.")
+        raise ArgumentError(f"{name} must be a matrix [outputs, inputs], got {matrix.shape}.")
     bias = np.zeros_like(matrix[:, 0]) if bias is None else _floats(f"The bias of {name}", bias)
     _check_bias(name, bias, matrix.shape[:1])
     return np.column_stack([matrix, bias])
@@ -260,7 +261,7 @@ def _affine(name: str, matrix: Any, bias: Any) -> Float[np.ndarray, "outputs inp
 
 def _check_bias(name: str, bias: np.ndarray, shape: tuple[int, ...]) -> None:
     if bias.shape != shape:
-        raise ValueError(
+        raise ArgumentError(
             f"The bias of {name} must have one entry per output, {shape}, got {bias.shape}. "
             "Check that it is this matrix's, and that the matrix is not transposed."
         )
@@ -273,11 +274,11 @@ def _floats(name: str, array: Any) -> np.ndarray:
         array = array.float() if array.is_floating_point() and array.element_size() == 2 else array
     array = np.asarray(array)
     if not jnp.issubdtype(array.dtype, jnp.floating) or array.itemsize < 2:
-        raise ValueError(
+        raise ArgumentError(
             f"{name} is {array.dtype}, and may be quantised. Pass its values as floats of 16 bits "
             "or more."
         )
     array = array.astype(np.float32) if array.itemsize < 4 else array
     if not np.isfinite(array).all():
-        raise ValueError(f"{name} holds NaN or an infinity. Load another checkpoint.")
+        raise ArgumentError(f"{name} holds NaN or an infinity. Load another checkpoint.")
     return array

@@ -6,6 +6,7 @@ from flax import nnx
 
 from .arrays import initial_weights, require_positive
 from .attention import MeasureAttention
+from .errors import ArgumentError
 from .feedforward import Affine
 from .integral import Sharded
 from .maps import Outputs, Points, Times, push_forward, resolve_queries
@@ -55,7 +56,7 @@ class SetTransformer(nnx.Module):
     ) -> None:
         require_positive(d=d, d_out=d_out, depth=depth, width=width, heads=heads)
         if width % heads:
-            raise ValueError(
+            raise ArgumentError(
                 f"{heads} heads cannot share a width of {width}. Make it a multiple of {heads}."
             )
         self.d, self.d_out, self.reads_query = d, d_out, reads_query

@@ -9,6 +9,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from .arrays import einsum, require_positive
+from .errors import ArgumentError
 
 Matrix = Float[Array, "*stack rows columns"]
 Sides = tuple[Float[Array, "*stack size size"] | None, ...]
@@ -43,7 +44,7 @@ def scale_by_soap(
     """
     require_positive(eps=eps, every=every)
     if not (0 <= b1 < 1 and 0 <= b2 < 1):
-        raise ValueError(f"b1 and b2 must lie in [0, 1), got {b1} and {b2}.")
+        raise ArgumentError(f"b1 and b2 must lie in [0, 1), got {b1} and {b2}.")
 
     def start(matrix: Matrix) -> _Moments:
         bases = tuple(

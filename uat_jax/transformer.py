@@ -13,6 +13,7 @@ from jaxtyping import Float
 from .arrays import default_float, require_positive
 from .attention import MeasureAttention
 from .attention.mixer import Mixer, MixerFactory, PositionalMixer, build_mixer, check_sequence
+from .errors import ArgumentError
 from .experts import MixtureOfExperts
 from .feedforward import MLP, Affine
 from .integral import Sharded
@@ -98,11 +99,11 @@ class MeasureTransformer(nnx.Module):
         heads = d_out if heads is None else heads
         require_positive(d=d, d_out=d_out, depth=depth, width=width, mlp_dim=mlp_dim)
         if extra_mlps < 0:
-            raise ValueError(f"extra_mlps must be 0 or more, got {extra_mlps}.")
+            raise ArgumentError(f"extra_mlps must be 0 or more, got {extra_mlps}.")
         if mixer is None:
             mixer = partial(MeasureAttention, method=method)
         elif method != "auto":
-            raise ValueError(f"method={method!r} is a setting of Γ. With a mixer, leave it out.")
+            raise ArgumentError(f"method={method!r} is a setting of Γ. With a mixer, leave it out.")
 
         def shrink(output: nnx.Param, layers: int) -> None:
             # Small branches keep the tokens of order 1 at any depth, with no normalisation.

@@ -14,6 +14,7 @@ from flax import nnx
 
 from ..arrays import require_positive
 from ..attention import MeasureAttention
+from ..errors import ArgumentError
 from ..feedforward import MLP
 from ..transformer import Block, MeasureTransformer
 from .products import SumOfProducts
@@ -44,7 +45,7 @@ def compile_products(
     require_room(model, d, d_out, terms * factors)
     dtype = model.lift.kernel[...].dtype
     if scale**2 < np.finfo(dtype).eps / 100:
-        raise ValueError(f"scale={scale} is lost in {dtype}. Set jax_enable_x64, or use 1e-2.")
+        raise ArgumentError(f"scale={scale} is lost in {dtype}. Set jax_enable_x64, or use 1e-2.")
 
     # Rows that read a part of the token, with a last column for a constant.
     x, u, p, w = np.split(np.eye(model.width, model.width + 1), d + d_out * np.arange(3))
@@ -83,7 +84,7 @@ def require_room(model: MeasureTransformer, d: int, d_out: int, depth: int) -> N
         and all(_has_room(block, d_out) for block in model.blocks)
     )
     if not fits:
-        raise ValueError(
+        raise ArgumentError(
             f"The construction needs a MeasureTransformer of depth {depth} and width at least "
             f"{d + 3 * d_out}, with {d_out} scalar softmax heads, SiLU, no LayerNorm, and an "
             f"mlp_dim of at least {_UNITS * d_out}."

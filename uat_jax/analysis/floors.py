@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
+from ..errors import ArgumentError
 from ..maps import InContextMap
 from ..measure import Measure, stack
 
@@ -38,7 +39,7 @@ def twins(d: int, n: int, masked: bool) -> dict[str, Twins]:
     - future: an atom at 0, followed by n − 1 atoms at 1 or at −1.
     """
     if n < 2:
-        raise ValueError(f"Twins need contexts of at least 2 atoms, got {n}.")
+        raise ArgumentError(f"Twins need contexts of at least 2 atoms, got {n}.")
 
     def context(places: list[float], times: list[float] | None = None) -> Measure:
         points = np.repeat(np.array(places, float)[:, None], d, 1)

@@ -11,6 +11,7 @@ from jax.tree_util import Partial
 from jaxtyping import Float, PRNGKeyArray
 
 from ..arrays import divide, require_positive
+from ..errors import ArgumentError
 from ..maps import InContextMap
 from ..measure import Measure
 from ..transport import wasserstein
@@ -74,7 +75,7 @@ def local_lipschitz(
         points, x = (np.clip(a, -1, 1).astype(mu.points.dtype) for a in (points, x))
         changes, (slope, x_slope) = jax.tree.map(np.asarray, _changes(f, mu, points, x))
         if not np.isfinite(changes).all():
-            raise ValueError("The map is not finite at a context near mu.")
+            raise ArgumentError("The map is not finite at a context near mu.")
         for moved, query, change in zip(points, x, changes.tolist(), strict=True):
             cloud = np.column_stack([moved, fixed[:, mu.d :]])
             distance = solve(fixed, weights, cloud, weights, 2, 10**8)[0]
@@ -97,7 +98,7 @@ def local_lipschitz(
                     :, rng.choice(mu.n, 1, p=weights / weights.sum())
                 ] / 2
     if not best.distance:
-        raise ValueError(f"The search found no context within {radius} of mu. Raise steps.")
+        raise ArgumentError(f"The search found no context within {radius} of mu. Raise steps.")
     return best
 
 

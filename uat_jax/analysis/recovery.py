@@ -5,6 +5,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from ..arrays import require_positive
+from ..errors import ArgumentError
 from ..measure import Measure
 
 
@@ -31,11 +32,11 @@ def recover_measure(
     a, c, values = (np.asarray(array, np.float64) for array in (a, c, values))
     require_positive(atoms=atoms, starts=starts)
     if a.ndim != 2 or c.ndim != 1 or values.shape != (len(a), len(c)):
-        raise ValueError(
+        raise ArgumentError(
             f"Pass a [k, d], c [l] and values [k, l]; got {a.shape}, {c.shape} and {values.shape}."
         )
     if values.size < atoms * (a.shape[1] + 1) or np.linalg.matrix_rank(a) < a.shape[1]:
-        raise ValueError(f"Too few values or directions for {atoms} atoms: pass more a and c.")
+        raise ArgumentError(f"Too few values or directions for {atoms} atoms: pass more a and c.")
 
     def residuals(theta: np.ndarray) -> np.ndarray:
         rows = theta.reshape(atoms, -1)

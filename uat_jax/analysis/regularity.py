@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..arrays import divide, einsum, require_positive
+from ..errors import ArgumentError
 from ..measure import Measure
 
 
@@ -28,7 +29,9 @@ def regularity(mu: Measure, bins: int | None = None) -> Regularity:
     from ..transport.exact import solve  # POT takes seconds to import.
 
     if mu.times is None or mu.points.ndim != 2 or not np.any(mu.weights):
-        raise ValueError("regularity takes one context with mass and times: Measure(..., times=).")
+        raise ArgumentError(
+            "regularity takes one context with mass and times: Measure(..., times=)."
+        )
     present = np.asarray(mu.weights) > 0
     points, weights, times = (
         np.asarray(a, np.float64)[present] for a in (mu.points, mu.weights, mu.times)

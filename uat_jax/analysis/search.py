@@ -11,6 +11,7 @@ from jax import Array
 from jaxtyping import Bool, Float, PRNGKeyArray
 
 from ..arrays import require_positive
+from ..errors import ArgumentError
 from ..maps import InContextMap
 from ..measure import Measure
 from .slopes import value_and_slope
@@ -157,7 +158,7 @@ def _evaluator(
         probe, feasible = space.decode(z._replace(smooth=smooth))
         a, b = jnp.asarray(probe.answer(f)), jnp.asarray(probe.answer(g))
         if a.shape != b.shape or a.ndim != 2 or len(a) != 1:
-            raise ValueError(
+            raise ArgumentError(
                 f"For one query, both maps must return [1, d_out]; got {a.shape} and {b.shape}."
             )
         return ((a.astype(z.times.dtype) - b) ** 2).sum(), (probe, feasible)

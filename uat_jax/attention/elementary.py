@@ -6,6 +6,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from ..arrays import as_float, einsum
+from ..errors import ArgumentError
 from ..integral import attend
 from ..maps import Points, Times, resolve_queries
 from ..measure import Measure
@@ -42,5 +43,5 @@ def laplace_transform(
 def _project(points: Float[Array, "n d"], a: Float[ArrayLike, " d"]) -> Float[Array, "n 1 1"]:
     a = jnp.atleast_1d(as_float(a))
     if a.shape != points.shape[1:]:
-        raise ValueError(f"a must have the tokens' shape {points.shape[1:]}, got {a.shape}.")
+        raise ArgumentError(f"a must have the tokens' shape {points.shape[1:]}, got {a.shape}.")
     return einsum("nd,d->n", points, a)[:, None, None]

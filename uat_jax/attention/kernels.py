@@ -13,6 +13,7 @@ from jax import Array
 from jaxtyping import Float, Real
 
 from ..arrays import einsum, require_positive
+from ..errors import ArgumentError
 from ..integral import attend
 from ..measure import Measure
 from . import factored, pairwise
@@ -23,7 +24,7 @@ Heads = Float[Array, "tokens H size"]
 QueryTimes = Real[Array, " m"] | None
 
 
-class InvalidKernel(ValueError):
+class InvalidKernel(ArgumentError):
     """A function that cannot serve as a kernel."""
 
 
@@ -145,7 +146,7 @@ class Polynomial(Kernel):
     def __post_init__(self) -> None:
         coefficients = tuple(map(float, self.coefficients))
         if not coefficients or not coefficients[0] > 0 or not all(c >= 0 for c in coefficients):
-            raise ValueError(
+            raise ArgumentError(
                 "The polynomial must be positive: give a first coefficient above 0 and no "
                 f"negative one, got {coefficients}."
             )

@@ -6,6 +6,7 @@ from jax import Array
 from jaxtyping import Float
 
 from ..arrays import divide
+from ..errors import ArgumentError
 from ..maps import Outputs, Points, Times, resolve_queries
 from ..measure import Measure
 from . import factored
@@ -47,7 +48,7 @@ class LinearRegressor(nnx.Module):
 
     def __init__(self, d: int, d_out: int, heads: int = 1, *, rngs: nnx.Rngs) -> None:
         if d < 2 or not 0 < d_out <= d:
-            raise ValueError(
+            raise ArgumentError(
                 "Linear attention needs tokens (a, y) of dimension 2 or more, and at most as many "
                 f"outputs, got d = {d} and d_out = {d_out}. Raise the tokens' dimension."
             )

@@ -12,6 +12,7 @@ from jax import Array
 from jaxtyping import Float
 
 from ..arrays import concrete, einsum, initial_weights, require_positive
+from ..errors import ArgumentError
 from ..maps import Outputs, Points, Times, resolve_queries
 from ..measure import Measure
 
@@ -115,18 +116,18 @@ class PositionalMixer(HeadedMixer):
 def check_sequence(name: str, n: int, mu: Measure, x: Points | None, t: Times | None) -> None:
     """Refuses a call that has no meaning for a map of n positions."""
     if x is not None or t is not None:
-        raise ValueError(
+        raise ArgumentError(
             f"{name} depends on position, and a free query has none. Call it as f(mu), "
             "which answers at the context's own tokens."
         )
     if mu.n != n:
-        raise ValueError(
+        raise ArgumentError(
             f"{name} was built for {n} tokens, but got {mu.n}. Build it for that length, or use "
             "a kernel family, which takes any."
         )
     weights = concrete(mu.weights)
     if weights is not None and not ((weights == weights[0]) & (weights > 0)).all():
-        raise ValueError(
+        raise ArgumentError(
             f"{name} takes a sequence, whose tokens weigh the same, but got uneven weights or "
             "padding. Leave the weights out, or use a kernel family."
         )

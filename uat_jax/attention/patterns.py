@@ -9,6 +9,8 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Int
 
+from ..errors import ArgumentError
+
 Indices = Int[np.ndarray, " links"]
 
 
@@ -19,7 +21,7 @@ class Pattern:
         require_whole(1, n=n)
         links = np.stack(np.broadcast_arrays(readers, sources)).reshape(2, -1)
         if links.size and (links.dtype.kind not in "iu" or links.min() < 0 or links.max() >= n):
-            raise ValueError(f"Links must join positions from 0 to {n - 1}.")
+            raise ArgumentError(f"Links must join positions from 0 to {n - 1}.")
         self.n = int(n)
         self._codes = np.unique(links[0].astype(np.int64) * n + links[1].astype(np.int64)).tobytes()
 
@@ -77,16 +79,16 @@ def as_patterns(mask: PatternLike) -> tuple[Pattern, ...]:
     if isinstance(mask, Sequence) and any(isinstance(m, Pattern) or np.ndim(m) == 2 for m in mask):
         patterns = tuple(pattern for m in mask for pattern in as_patterns(m))
         if len(sizes := {pattern.n for pattern in patterns}) > 1:
-            raise ValueError(f"The masks of a stack must have one size, got {sorted(sizes)}.")
+            raise ArgumentError(f"The masks of a stack must have one size, got {sorted(sizes)}.")
         return patterns
     array = np.asarray(mask)
     if array.ndim not in (2, 3) or array.shape[-1] != array.shape[-2] or not array.size:
-        raise ValueError(
+        raise ArgumentError(
             f"A mask must be square, [n, n] or [layers, n, n] with n >= 1, got {array.shape}. "
             "Give each token one row and one column, true where token i reads token j."
         )
     if array.dtype != bool and not (array.dtype.kind in "iuf" and np.isin(array, (0, 1)).all()):
-        raise ValueError(
+        raise ArgumentError(
             "A mask must hold booleans, or 0 and 1, true where token i reads token j. "
             "For an additive mask of 0 and -inf, pass mask == 0."
         )
@@ -102,7 +104,7 @@ def longformer(n: int, window: int = 1, global_tokens: int | Sequence[int] = 0) 
     if hubs.ndim == 0 and hubs.dtype.kind in "iu":
         hubs = np.arange(int(hubs))
     if hubs.ndim != 1 or np.any(np.less(global_tokens, 0)) or not np.isin(hubs, range(n)).all():
-        raise ValueError(
+        raise ArgumentError(
             f"global_tokens must be a count up to {n}, or positions from 0 to {n - 1}, "
             f"got {global_tokens}."
         )
@@ -158,7 +160,7 @@ def _union(n: int, *links: tuple[Any, Any]) -> Pattern:
 
 
 def require_whole(least: int, **settings: int) -> None:
-    """Raises a ValueError that names the first setting that is no integer from `least` up."""
+    """Raises an ArgumentError that names the first setting that is no integer from `least` up."""
     for name, value in settings.items():
         if not isinstance(value, Integral) or value < least:
-            raise ValueError(f"{name} must be a whole number, {least} or more, got {value!r}.")
+            raise ArgumentError(f"{name} must be a whole number, {least} or more, got {value!r}.")

@@ -7,6 +7,7 @@ from flax import nnx
 from jax import Array
 from jaxtyping import Bool, Float
 
+from ..errors import ArgumentError
 from ..measure import Measure
 from . import factored, pairwise
 from .kernels import KernelLike, Softmax, checked
@@ -42,7 +43,7 @@ class SparseAttention(PositionalMixer):
         super().__init__(d, heads, value_dim, rngs=rngs)
         self.patterns = as_patterns(pattern)
         if layer is None and len(self.patterns) > 1:
-            raise ValueError(
+            raise ArgumentError(
                 "With a stack of masks, pass layer=i. A function that builds this mixer gets the "
                 "index if it has an argument named layer."
             )

@@ -10,6 +10,7 @@ from jax import Array
 from jaxtyping import Float, PRNGKeyArray
 
 from ..arrays import default_float, require_positive
+from ..errors import ArgumentError
 from ..maps import InContextMap, Outputs, Points
 from ..measure import Measure
 
@@ -36,9 +37,9 @@ class Continuous:
     def __post_init__(self) -> None:
         require_positive(d=self.d)
         if self.base not in ("uniform", "normal"):
-            raise ValueError(f'base must be "uniform" or "normal", got {self.base!r}.')
+            raise ArgumentError(f'base must be "uniform" or "normal", got {self.base!r}.')
         if self.sigma is not None and not 0 <= self.sigma < 1:
-            raise ValueError(f"sigma must lie in [0, 1), got {self.sigma}.")
+            raise ArgumentError(f"sigma must lie in [0, 1), got {self.sigma}.")
 
     def sample(self, key: PRNGKeyArray, n: int) -> Measure:
         """n independent tokens."""
@@ -58,7 +59,7 @@ class Continuous:
         require_positive(order=order, slices=slices)
         times, masses = self._clock(slices, t)
         if (count := order**self.d * len(times)) > MAX_NODES:
-            raise ValueError(
+            raise ArgumentError(
                 f"A quadrature of order {order} in dimension {self.d} has {count:.3g} atoms, and "
                 f"the limit is {MAX_NODES:,}. Lower the order or the slices, or use `sample`."
             )
@@ -82,7 +83,7 @@ class Continuous:
         if self.sigma is None:
             return f(self.quadrature(order), x)
         if slices % 8:
-            raise ValueError(f"slices must be a multiple of 8, got {slices}.")
+            raise ArgumentError(f"slices must be a multiple of 8, got {slices}.")
         fine, coarse = (self.quadrature(order, s, t) for s in (slices, slices // 2))
         # Padded to one size, f is compiled once.
         both = jax.tree.map(lambda *a: jnp.stack(a), fine, coarse.padded(fine.n))
@@ -93,7 +94,7 @@ class Continuous:
         if self.sigma is None:
             return np.zeros(1), np.ones(1)
         if not 0 < t <= 1:
-            raise ValueError(f"t must lie in (0, 1], got {t}.")
+            raise ArgumentError(f"t must lie in (0, 1], got {t}.")
         later = np.linspace(t, 1, -(-slices // 4) + 1)[1:] if t < 1 else np.zeros(0)
         edges = np.r_[np.linspace(0, t, slices + 1), later]
         masses = (1 - self.sigma) * np.diff(edges)

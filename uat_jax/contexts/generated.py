@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, PRNGKeyArray
 
 from ..arrays import einsum, require_positive
+from ..errors import ArgumentError
 from ..measure import Measure
 
 Sampler = Callable[[PRNGKeyArray, int], Measure]
@@ -97,9 +98,13 @@ class Generated:
         require_positive(dim=self.dim)
         object.__setattr__(self, "families", tuple(self.families))
         if not self.families or not set(self.families) <= set(FAMILIES):
-            raise ValueError(f"families must be among {list(FAMILIES)}, got {list(self.families)}.")
+            raise ArgumentError(
+                f"families must be among {list(FAMILIES)}, got {list(self.families)}."
+            )
         if not (0 <= self.unevenness <= 8 and self.drift >= 0 and 0 <= self.sigma < 1):
-            raise ValueError("unevenness must lie in [0, 8], drift in [0, ∞) and sigma in [0, 1).")
+            raise ArgumentError(
+                "unevenness must lie in [0, 8], drift in [0, ∞) and sigma in [0, 1)."
+            )
 
     def __call__(self, key: PRNGKeyArray, n: int) -> Measure:
         # For the cloud where the tokens start, and the one that they move towards.

@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, Real
 
 from ..arrays import as_float, as_times, as_weights, concrete, underflows
+from ..errors import ArgumentError
 from ..masking import shielded
 from . import cudnn, fused
 from .blocked import BLOCKED
@@ -51,12 +52,12 @@ def attend(
     if not (q.ndim == k.ndim == v.ndim == 3 and q.shape[1:] == k.shape[1:]) or (
         k.shape[:2] != v.shape[:2] or 0 in k.shape
     ):
-        raise ValueError(
+        raise ArgumentError(
             "attend takes q [m, H, k], k [n, H, k] and v [n, H, dv] with n >= 1, got "
             f"{q.shape}, {k.shape} and {v.shape}. For a batch, use jax.vmap."
         )
     if method == "scalar" and k.shape[2] != 1:
-        raise ValueError(f'"scalar" needs keys of size 1, got {k.shape[2]}. Use "blocked".')
+        raise ArgumentError(f'"scalar" needs keys of size 1, got {k.shape[2]}. Use "blocked".')
     log_weights = None
     if weights is not None:
         dtype = jnp.result_type(q, k, v, jnp.float32)
@@ -74,7 +75,7 @@ def attend(
     elif query_times is None and key_times is None:
         times = None
     else:
-        raise ValueError("A mask needs both query_times and key_times: pass both or neither.")
+        raise ArgumentError("A mask needs both query_times and key_times: pass both or neither.")
 
     if v.size == 0:
         return jnp.zeros((len(q), *v.shape[1:]), jnp.result_type(q, k, v))
@@ -87,9 +88,9 @@ def attend(
 
 def check_method(method: str | Sharded) -> None:
     if not isinstance(method, Sharded) and method not in METHODS:
-        raise ValueError(f"Unknown method {method!r}. Choose from {', '.join(METHODS)}.")
+        raise ArgumentError(f"Unknown method {method!r}. Choose from {', '.join(METHODS)}.")
     if getattr(method, "method", method) == "fused" and (obstacle := fused.obstacle()):
-        raise ValueError(f'"fused" cannot be built: {obstacle}. Set CC, or use "blocked".')
+        raise ArgumentError(f'"fused" cannot be built: {obstacle}. Set CC, or use "blocked".')
 
 
 def choose(m: int, n: int, key_dim: int, masked: bool, can_fuse: bool = False) -> str:
@@ -151,4 +152,4 @@ def _compute(context: Context, method: str | Sharded) -> Array:
 
 def _check_length(name: str, array: Array, length: int) -> None:
     if array.shape != (length,):
-        raise ValueError(f"{name} must have the shape ({length},), got {array.shape}.")
+        raise ArgumentError(f"{name} must have the shape ({length},), got {array.shape}.")

@@ -10,6 +10,7 @@ from jax import Array
 from jax.sharding import AxisType, Mesh, PartitionSpec
 from jaxtyping import Float
 
+from ..errors import ArgumentError
 from .driver import Context
 
 
@@ -27,13 +28,13 @@ class Sharded:
 
     def __post_init__(self) -> None:
         if self.axis not in self.mesh.axis_names:
-            raise ValueError(
+            raise ArgumentError(
                 f"The mesh has no axis {self.axis!r}: pass one of {self.mesh.axis_names}."
             )
         if set(self.mesh.axis_types) != {AxisType.Auto}:
-            raise ValueError("Make the mesh with axis_types=(jax.sharding.AxisType.Auto, ...).")
+            raise ArgumentError("Make the mesh with axis_types=(jax.sharding.AxisType.Auto, ...).")
         if self.method not in ("auto", "dense", "blocked", "fused", "scalar"):
-            raise ValueError(
+            raise ArgumentError(
                 f"method must be auto, dense, blocked, fused or scalar, got {self.method!r}."
             )
 

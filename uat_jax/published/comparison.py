@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from ..attention import MeasureAttention
+from ..errors import ArgumentError
 
 ROUNDING = 1e-12  # a few thousand roundings in float64, on numbers of order 1
 ERRORS = 4  # standard errors: a correct normal estimate misses once in 16,000 times
@@ -120,4 +121,4 @@ def head(
 
 def require_float64() -> None:
     if not jax.enable_x64.value:
-        raise ValueError("The tolerances assume float64. Call this under jax.enable_x64(True).")
+        raise ArgumentError("The tolerances assume float64. Call this under jax.enable_x64(True).")

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from ..arrays import einsum
+from ..errors import ArgumentError
 from ..maps import InContextMap
 from ..measure import Measure
 from .comparison import CLOSED_FORM, ERRORS, Comparison, require_float64, standard_error
@@ -43,7 +44,7 @@ def gradient_step(
     """
     require_float64()
     if tasks < 2 or fitted_on < 1:
-        raise ValueError(f"Pass tasks >= 2 and fitted_on >= 1, got {tasks} and {fitted_on}.")
+        raise ArgumentError(f"Pass tasks >= 2 and fitted_on >= 1, got {tasks} and {fitted_on}.")
     rng, predict, pieces = np.random.default_rng(seed), jax.jit(jax.vmap(model)), []
     for start in range(0, tasks, _TASKS_AT_ONCE):
         # Not by `linear_task`, so that a mistake in the training data shows.

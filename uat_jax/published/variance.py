@@ -5,6 +5,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, PRNGKeyArray
 
+from ..errors import ArgumentError
 from ..integral import attend
 from .comparison import CLOSED_FORM, ERRORS, Outcome, curve, furthest, require_float64
 
@@ -17,7 +18,7 @@ def variance(key: PRNGKeyArray, samples: int) -> Outcome:
     """n · variance against its limit (1 + t²) e^{t²}, for the score t·y and the value y."""
     require_float64()
     if samples < 2:
-        raise ValueError(f"A variance needs at least 2 samples, got {samples}.")
+        raise ArgumentError(f"A variance needs at least 2 samples, got {samples}.")
 
     def average(key: PRNGKeyArray) -> Float[Array, " t"]:
         y = jax.random.normal(key, (TOKENS, 1, 1))

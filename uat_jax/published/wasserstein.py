@@ -8,6 +8,7 @@ from flax import nnx
 from jaxtyping import Float
 
 from ..analysis import fit_rate
+from ..errors import ArgumentError
 from ..measure import Measure
 from ..transformer import MeasureTransformer
 from ..transport import wasserstein
@@ -40,7 +41,7 @@ def wasserstein_rates(seed: int, sizes: Sequence[int], samples: int, pairs: int)
     require_float64()
     n = np.unique(sizes)
     if len(n) < 2 or n[0] < 1 or min(samples, pairs) < 2:
-        raise ValueError(
+        raise ArgumentError(
             "An exponent and its error need two positive sizes, two samples and two pairs, got "
             f"sizes={list(sizes)}, samples={samples} and pairs={pairs}."
         )

@@ -9,6 +9,7 @@ from jax import Array
 from jaxtyping import Float, Real
 
 from ..arrays import einsum, require_positive
+from ..errors import ArgumentError
 from ..maps import Outputs, Points, Times, resolve_queries
 from ..measure import Measure
 from ..moments import mean, mean_and_covariance, sees_mass
@@ -83,7 +84,9 @@ class Ridge(MomentTarget):
 
     def formula(self, mu: Measure, x: Queries, t: QueryTimes) -> Outputs:
         if mu.d < 2:
-            raise ValueError("Ridge needs tokens (a, y) of dimension 2 or more, got dimension 1.")
+            raise ArgumentError(
+                "Ridge needs tokens (a, y) of dimension 2 or more, got dimension 1."
+            )
         centre, covariance = mean_and_covariance(mu, t)
         second = covariance + centre[:, :, None] * centre[:, None, :]
         gram = second[:, :-1, :-1] + self.penalty * jnp.eye(mu.d - 1, dtype=x.dtype)[None]

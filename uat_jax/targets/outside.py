@@ -7,6 +7,7 @@ from jax import Array
 from jaxtyping import Float
 
 from ..arrays import require_positive
+from ..errors import ArgumentError
 from ..maps import Outputs, Points, Times, resolve_queries
 from ..measure import Measure
 from ..moments import mean
@@ -37,7 +38,7 @@ class MeanTime:
     def __call__(self, mu: Measure, x: Points | None = None, t: Times | None = None) -> Outputs:
         x, t = resolve_queries(mu, x, t)
         if mu.times is None:
-            raise ValueError("The mean time needs a context with times: set masked=true.")
+            raise ArgumentError("The mean time needs a context with times: set masked=true.")
         return mean(mu.replace(points=mu.times[:, None].astype(x.dtype)), t)
 
 

@@ -17,6 +17,7 @@ from jaxtyping import Float, Int
 from ..arrays import einsum
 from ..attention.mixer import POSITIONAL_BREAKS, check_sequence, nan_unless_even
 from ..attention.patterns import PatternLike, as_patterns, require_whole
+from ..errors import ArgumentError
 from ..maps import InContextMap, Outputs, Points, Times, resolve_queries
 from ..masking import finite_part, nan_where
 from ..measure import Measure
@@ -87,7 +88,7 @@ class FarthestToken(_MatrixTarget):
     def __init__(self, pattern: PatternLike) -> None:
         self._distances = distances(as_patterns(pattern))
         if self._distances.min() < 0:
-            raise ValueError(
+            raise ArgumentError(
                 "The pattern is not connected, so it has no farthest token. Build the target from "
                 "a connected one, and pass this one to its floor."
             )
@@ -113,7 +114,7 @@ class FarthestToken(_MatrixTarget):
         require_whole(0, depth=depth)
         reach = self._distances if pattern is None else distances(as_patterns(pattern))
         if len(reach) != self.n:
-            raise ValueError(
+            raise ArgumentError(
                 f"The pattern must have the target's {self.n} tokens, got {len(reach)}."
             )
         return self.matrix * ((reach < 0) | (reach > depth))
@@ -139,7 +140,7 @@ def symmetry_floor(
     """
     inputs = np.asarray(inputs, np.float64)
     if inputs.ndim != 3 or len(inputs) < 2 or inputs.shape[1] != group.n:
-        raise ValueError(
+        raise ArgumentError(
             f"inputs must be two or more sequences, [samples, {group.n}, d], got {inputs.shape}."
         )
     rng = np.random.default_rng(seed)
@@ -160,7 +161,7 @@ def _labels_with(group: Group) -> Labels:
         relations = [relation(group.n, *np.nonzero(plane)) for plane in planes]
         if (order := automorphisms(relations, np.zeros(group.n, int)).order) == group.order:
             return labels
-    raise ValueError(
+    raise ArgumentError(
         "No pattern has this group: whatever treats pairs of tokens as it does has "
         f"{order // group.order} times as many symmetries. Give a pattern, or a pattern's group."
     )

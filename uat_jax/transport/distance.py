@@ -9,6 +9,7 @@ from jax import Array
 from jaxtyping import Bool, Float, PRNGKeyArray
 
 from ..arrays import concrete, require_positive
+from ..errors import ArgumentError
 from ..measure import Measure
 
 METHODS = ("auto", "exact", "sinkhorn", "sliced")
@@ -48,19 +49,19 @@ def wasserstein(
         directions, key: The number of random directions of "sliced", and their seed.
     """
     if method not in METHODS:
-        raise ValueError(f"Unknown method {method!r}. Choose from {', '.join(METHODS)}.")
+        raise ArgumentError(f"Unknown method {method!r}. Choose from {', '.join(METHODS)}.")
     if not 1 <= p < math.inf:
-        raise ValueError(f"p must be finite and at least 1, got {p}.")
+        raise ArgumentError(f"p must be finite and at least 1, got {p}.")
     if not (isinstance(mu, Measure) and isinstance(nu, Measure)):
         raise TypeError("wasserstein takes two Measures: wrap each cloud as Measure(points).")
     if mu.points.ndim != 2 or nu.points.ndim != 2 or mu.d != nu.d:
-        raise ValueError(
+        raise ArgumentError(
             f"The measures must have the shapes [n, d] and [m, d], got {mu.points.shape} and "
             f"{nu.points.shape}. For batches, use jax.vmap."
         )
     for weights in (concrete(mu.weights), concrete(nu.weights)):
         if weights is not None and not weights.any():
-            raise ValueError("A measure has no mass: give at least one atom a positive weight.")
+            raise ArgumentError("A measure has no mass: give at least one atom a positive weight.")
     if max_iterations is not None:
         require_positive(max_iterations=max_iterations)
     if method == "auto":

@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 
 from ..attention.mixer import MixerFactory
 from ..attention.patterns import require_whole
+from ..errors import ArgumentError
 from .groups import Group
 from .pattern import PatternReport, check_pattern
 from .stacks import TOLERANCE, Inputs, Stack, outsiders
@@ -161,7 +162,7 @@ def _hard_pairs(
 def _as_sequences(data: ArrayLike) -> Inputs:
     sequences = np.asarray(data, np.float64)
     if sequences.ndim != 3 or not sequences.size or not np.isfinite(sequences).all():
-        raise ValueError(
+        raise ArgumentError(
             f"data must be finite numbers of the shape [inputs, n, d], got {sequences.shape}. "
             "Check sequences of different lengths one length at a time."
         )

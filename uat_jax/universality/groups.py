@@ -12,6 +12,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from ..attention.patterns import require_whole
+from ..errors import ArgumentError
 
 Permutation = Int[np.ndarray, " n"]
 
@@ -27,7 +28,9 @@ class Group:
         require_whole(1, n=self.n)
         for g in self.generators:
             if not np.array_equal(np.sort(np.atleast_1d(g)), np.arange(self.n)):
-                raise ValueError(f"A generator must list each of 0 to {self.n - 1} once, got {g}.")
+                raise ArgumentError(
+                    f"A generator must list each of 0 to {self.n - 1} once, got {g}."
+                )
         distinct = dict.fromkeys(tuple(map(int, g)) for g in self.generators)
         distinct.pop(tuple(range(self.n)), None)
         object.__setattr__(self, "generators", tuple(distinct))

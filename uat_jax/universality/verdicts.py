@@ -10,12 +10,13 @@ import numpy as np
 from jaxtyping import Float
 
 from ..attention.kernels import Custom, Kernel, innermost
+from ..errors import ArgumentError
 
 # Python refuses to turn an integer of more than 4,300 digits into text, or back.
 _LARGEST_JSON_INTEGER = 10**4000
 
 
-class CannotCheck(ValueError):
+class CannotCheck(ArgumentError):
     """What a check was given has a fault, which the message names."""
 
 
