@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from .arrays import require_positive
+from .errors import ArgumentError
 from .feedforward import MLP
 from .maps import Outputs, Points, Times, resolve_queries
 from .measure import Measure
@@ -55,7 +56,7 @@ class DeepSets(nnx.Module):
 
     def __call__(self, mu: Measure, x: Points | None = None, t: Times | None = None) -> Outputs:
         x, t = resolve_queries(mu, x, t, self.d)
-        pooled = mean(mu.replace(points=self.phi(mu.normalized().points)), t)
+        pooled = mean(mu.replace(points=self.phi(mu.rescaled().points)), t)
         pooled = jnp.broadcast_to(pooled, (len(x), pooled.shape[1]))
         return self.rho(jnp.concatenate([x, pooled], axis=1))
 
@@ -80,7 +81,7 @@ class PooledMLP(nnx.Module):
     ) -> None:
         require_positive(d=d, d_out=d_out, hidden_dim=hidden_dim, hidden_layers=hidden_layers)
         if pooling not in POOLINGS:
-            raise ValueError(f"Unknown pooling {pooling!r}. Choose from {', '.join(POOLINGS)}.")
+            raise ArgumentError(f"Unknown pooling {pooling!r}. Choose from {', '.join(POOLINGS)}.")
         self.d, self.pooling = d, pooling
         self.phi = MLP([d, *[hidden_dim] * (hidden_layers + 1)], activation, rngs=rngs)
         self.rho = MLP([hidden_dim, hidden_dim, d_out], activation, rngs=rngs)
@@ -92,6 +93,6 @@ class PooledMLP(nnx.Module):
 
     def __call__(self, mu: Measure, x: Points | None = None, t: Times | None = None) -> Outputs:
         x, t = resolve_queries(mu, x, t, self.d)
-        features = mu.replace(points=self.phi(mu.normalized().points))
+        features = mu.replace(points=self.phi(mu.rescaled().points))
         y = self.rho(POOLINGS[self.pooling](features, t))
         return jnp.broadcast_to(y, (len(x), y.shape[1]))

@@ -27,8 +27,9 @@ class UserMask:
         """A function is called with `n`. A file has a length of its own."""
         # These import JAX, for which a misspelt key should not wait.
         from uat_jax.attention.patterns import Pattern, as_patterns
+        from uat_jax.errors import ArgumentError
 
-        from ..datafiles.masks import read_mask
+        from ..datafiles.masks import MAX_BYTES, read_mask
 
         path = Path(spec).expanduser()
         self.name = self.attribute = path.name
@@ -43,12 +44,13 @@ class UserMask:
             self.patterns = _evaluate(code, n)
         else:
             try:
-                own = {path.name: path.read_bytes()}
+                with path.open("rb") as file:
+                    own = {path.name: file.read(MAX_BYTES + 1)}
             except OSError as error:
                 raise InputError(f"Cannot read {path}: {error.strerror}. Check {key}.") from error
             try:
                 self.patterns = as_patterns(read_mask(own[path.name]))
-            except ValueError as error:
+            except (ArgumentError, InputError) as error:
                 raise InputError(f"{key}={spec}: {error}") from error
         links = [[p.n, *(side.tolist() for side in p.links)] for p in self.patterns]
         self.files = {f"original/{name}": content for name, content in own.items()}
@@ -57,12 +59,13 @@ class UserMask:
 
 def _evaluate(code: UserFunction, n: int) -> tuple["Pattern", ...]:
     from uat_jax.attention.patterns import as_patterns
+    from uat_jax.errors import ArgumentError
 
     code.require_arguments("n")
     masks = [code(n) for _ in range(4)]
     try:
         patterns, *again = map(as_patterns, masks)
-    except ValueError as error:
+    except ArgumentError as error:
         raise InputError(f"{code.key}={code.name}: {error}") from error
     if any(other != patterns for other in again):
         raise InputError(

@@ -6,6 +6,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from ..arrays import as_float, einsum
+from ..errors import ArgumentError
 from ..integral import attend
 from ..maps import Points, Times, resolve_queries
 from ..measure import Measure
@@ -23,7 +24,7 @@ def gamma(
 ) -> Float[Array, "m 1"]:
     """γ(μ, x) = u(x) + v ∫ softmax(c u(x) u(y)) u(y) dμ(y), with u = ⟨a, ·⟩ + b (Eq. 14)."""
     x, t = resolve_queries(mu, x, t)
-    u_x, u_y = (_project(points, a) + b for points in (x, mu.normalized().points))
+    u_x, u_y = (_project(points, a) + b for points in (x, mu.rescaled().points))
     return (u_x + v * attend(c * u_x, u_y, u_y, mu.weights, t, mu.times))[:, 0]
 
 
@@ -35,12 +36,12 @@ def laplace_transform(
     It is the derivative in c of log ∫ e^{c⟨a, y⟩} dμ, and determines μ (Lemma 1). Times are
     ignored: pass `mu.until(t)` for the masked measure.
     """
-    c, u_y = as_float(c), _project(mu.normalized().points, a)
+    c, u_y = as_float(c), _project(mu.rescaled().points, a)
     return attend(c.reshape(-1, 1, 1), u_y, u_y, mu.weights).reshape(c.shape)
 
 
 def _project(points: Float[Array, "n d"], a: Float[ArrayLike, " d"]) -> Float[Array, "n 1 1"]:
     a = jnp.atleast_1d(as_float(a))
     if a.shape != points.shape[1:]:
-        raise ValueError(f"a must have the tokens' shape {points.shape[1:]}, got {a.shape}.")
+        raise ArgumentError(f"a must have the tokens' shape {points.shape[1:]}, got {a.shape}.")
     return einsum("nd,d->n", points, a)[:, None, None]

@@ -6,6 +6,7 @@ from jax import Array
 from jaxtyping import Float
 
 from ..arrays import divide
+from ..errors import ArgumentError
 from ..maps import Outputs, Points, Times, resolve_queries
 from ..measure import Measure
 from . import factored
@@ -27,7 +28,7 @@ class LinearAttention(HeadedMixer):
         self, mu: Measure, x: Points | None, t: Times | None
     ) -> Float[Array, "m H dv"]:
         x, t = resolve_queries(mu, x, t, self.d)
-        mu = mu.normalized()
+        mu = mu.rescaled()
         k, v = project(self.key, mu.points), project(self.value, mu.points)
         weights = mu.weights[:, None, None]
         totals = factored.product(project(self.query, x), weights * k, v, mu.times, t)
@@ -47,7 +48,7 @@ class LinearRegressor(nnx.Module):
 
     def __init__(self, d: int, d_out: int, heads: int = 1, *, rngs: nnx.Rngs) -> None:
         if d < 2 or not 0 < d_out <= d:
-            raise ValueError(
+            raise ArgumentError(
                 "Linear attention needs tokens (a, y) of dimension 2 or more, and at most as many "
                 f"outputs, got d = {d} and d_out = {d_out}. Raise the tokens' dimension."
             )
