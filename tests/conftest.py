@@ -68,7 +68,7 @@ def faults(monkeypatch):
 @pytest.fixture(autouse=True)
 def _one_width(request, monkeypatch):
     """Drawing is slow, so only the tests that look at figures get the one-column ones too."""
-    report = sys.modules.get("experiments.report")
+    report = sys.modules.get("experiments.reporting.report")
     if report and "faults" not in request.fixturenames:
         publish = report.publish
         monkeypatch.setattr(report, "publish", lambda wide, folder, _: publish(wide, folder))
