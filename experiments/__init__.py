@@ -4,23 +4,29 @@ Imports within this package are relative, since it is also installed as `uat_jax
 """
 
 import sys
-from os import PathLike
-from typing import TYPE_CHECKING
+from importlib import import_module
+from typing import Any
 
 from .moved import MovedModules
 
-if TYPE_CHECKING:
-    from .commands.loading import Run
-
-__all__ = ["load"]
+# Each export's module, imported on first use: JAX is slow to import, and `--help` should not wait.
+_EXPORTS = {
+    "run_sweep": ".commands.api",
+    "read_results": ".commands.api",
+    "load": ".commands.loading",
+    "InputError": ".errors",
+    "SweepError": ".errors",
+}
+__all__ = list(_EXPORTS)
 
 sys.meta_path.append(MovedModules())
 
 
-def load(run_dir: str | PathLike[str]) -> "Run":
-    """The `.model`, `.target` and `.config` of the finished run in `<output_dir>/runs/<run>`."""
-    from .commands.loading import (
-        open_run,  # JAX is slow to import, and a misspelt key should not wait.
-    )
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_EXPORTS[name], __name__), name)
 
-    return open_run(run_dir)
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

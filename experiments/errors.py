@@ -2,12 +2,22 @@
 
 import difflib
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 
 class InputError(ValueError):
-    """Something that the user can mend. The message names the cause and the remedy."""
+    """Something that the user can mend. Its one argument names the cause and the remedy.
+
+    Example:
+        >>> import experiments
+        >>> try:
+        ...     experiments.run_sweep("model.dept=2")
+        ... except experiments.InputError as error:
+        ...     print(str(error)[:57])
+        There is no setting model.dept. Did you mean model.depth?
+    """
 
 
 class DamagedFile(InputError):
@@ -23,6 +33,28 @@ class DamagedFile(InputError):
 
 class RunError(RuntimeError):
     """One run cannot give a result. It is recorded as failed, and the others go on."""
+
+
+class SweepError(RunError):
+    """Some runs of a sweep failed.
+
+    Args:
+        failures: The reason, by each failed run's folder.
+        results: The rows of the sweep's other runs, as a DataFrame.
+
+    Example:
+        >>> print(SweepError({"out/runs/a": "diverged"}))
+        1 failed, and no table holds them:
+          out/runs/a: diverged
+    """
+
+    def __init__(self, failures: Mapping[str, str], results: Any = None) -> None:
+        super().__init__(failures, results)
+        self.failures, self.results = failures, results
+
+    def __str__(self) -> str:
+        lines = [f"  {run}: {reason}" for run, reason in self.failures.items()]
+        return "\n".join([f"{len(lines)} failed, and no table holds them:", *lines])
 
 
 def choices(word: str, options: Iterable[str]) -> str:

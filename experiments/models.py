@@ -41,17 +41,17 @@ def is_ours(model: Mapping[str, Any]) -> bool:
 
 def family(mixer: Callable[..., MixerFactory]) -> Callable[..., FamilyTransformer]:
     """A model whose settings are the transformer's and those of `mixer`, side by side."""
-    own = inspect.signature(mixer).parameters
+    of_mixer = inspect.signature(mixer).parameters
     shared = inspect.signature(MeasureTransformer.__init__).parameters
 
     def model(**settings: Any) -> FamilyTransformer:
-        factory = mixer(**{name: settings.pop(name) for name in own if name in settings})
+        factory = mixer(**{name: settings.pop(name) for name in of_mixer if name in settings})
         return FamilyTransformer(factory, **settings)
 
     parameters = [
         parameter.replace(kind=parameter.KEYWORD_ONLY)
-        for name, parameter in (*shared.items(), *own.items())
-        if name in own or name not in ("self", "method", "mixer")
+        for name, parameter in (*shared.items(), *of_mixer.items())
+        if name in of_mixer or name not in ("self", "method", "mixer")
     ]
     parameters = list({parameter.name: parameter for parameter in parameters}.values())
     model.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

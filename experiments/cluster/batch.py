@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..jobs.plan import Job
+from ..jobs.job import Job
 from ..settings.intervals import Search
-from ..store import view
+from ..store import grouping
 from ..system import files
 from . import snapshot
 
@@ -27,14 +27,14 @@ def write(
     titles: Mapping[str, str] | None = None,
 ) -> Path:
     """A new folder in `<output_dir>/jobs`. `jobs` are the whole sweep, for its report."""
-    titles = titles or view.titles(jobs)
+    titles = titles or grouping.titles(jobs)
     parent = jobs[0].config.folder.resolve() / "jobs"
     parent.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="", dir=parent))
     folder.chmod(parent.stat().st_mode)  # A temporary folder is private to its owner.
     snapshot.take(folder, jobs, search.folders if search else ())
-    for name, own in [*enumerate(tasks), ("report", jobs)]:
-        files.write_json(folder / "tasks" / f"{name}.json", _task(own, titles))
+    for name, share in [*enumerate(tasks), ("report", jobs)]:
+        files.write_json(folder / "tasks" / f"{name}.json", _task(share, titles))
     if search:
         folders = [str(top.resolve()) for top in search.folders]
         files.write_json(folder / "search.json", {"arguments": search.arguments, "dirs": folders})

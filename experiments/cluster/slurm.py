@@ -13,10 +13,11 @@ import filelock
 import submitit
 from submitit.core.utils import FailedJobError
 
-from ..errors import InputError, warn
-from ..jobs.plan import Job, digest
-from ..reporting.report import conclude
+from ..errors import InputError, RunError, warn
+from ..jobs.job import Job
+from ..reporting.report import Conclusion, conclude, evaluations_by_run
 from ..settings.cluster import Cluster
+from ..settings.identity import digest
 from ..settings.intervals import Search
 from ..store import queue, status
 from ..system import files
@@ -35,7 +36,7 @@ def check(folder: Path) -> None:
         )
 
 
-def run(jobs: Sequence[Job], search: Search | None) -> int:
+def run(jobs: Sequence[Job], search: Search | None) -> Conclusion:
     """Submits what is neither finished nor queued, and waits if `cluster.wait` says so."""
     cluster, output_dir = jobs[0].config.cluster, jobs[0].config.folder
     output_dir.mkdir(parents=True, exist_ok=True)
@@ -43,18 +44,17 @@ def run(jobs: Sequence[Job], search: Search | None) -> int:
         folder, tasks = _submit(jobs, search)
     print(f"state: uat-jax status {shlex.quote(str(output_dir))}", flush=True)
     if not cluster.wait:
-        return 0
+        return Conclusion(evaluations_by_run(jobs), {}, [])
     print("waiting. The jobs go on, and write the table, if this command is stopped.", flush=True)
     _wait(tasks)
     if not (folder / "report.json").exists():
         if search:
-            print(f"error: the search ended early. See {tasks[0].log}", file=sys.stderr)
-            return 1
+            raise RunError(f"the search ended early. See {tasks[0].log}")
         return conclude(jobs)
     report = files.read_json(folder / "report.json")
     print(report["out"], end="", flush=True)
     print(report["err"], end="", file=sys.stderr)
-    return report["status"]
+    return Conclusion(**report["conclusion"])
 
 
 def _submit(jobs: Sequence[Job], search: Search | None) -> tuple[Path, list[queue.Task]]:
@@ -74,7 +74,7 @@ def _submit(jobs: Sequence[Job], search: Search | None) -> tuple[Path, list[queu
     wanted -= {name for one in live for name in one.jobs}
 
     runs, size = batch.by_run([job for job in jobs if job.name in wanted]), cluster.runs_per_job
-    shares = [[j for own in runs[i : i + size] for j in own] for i in range(0, len(runs), size)]
+    shares = [[j for run in runs[i : i + size] for j in run] for i in range(0, len(runs), size)]
     names = [[*wanted]] if search else [[job.name for job in share] for share in shares]
     folder = batch.write(jobs, [jobs] if search else shares, search)
     for job in jobs:
@@ -115,7 +115,7 @@ def _resources(cluster: Cluster) -> dict[str, Any]:
     }
 
 
-def _array(folder: Path, cluster: Cluster, names: list[str], own: dict[str, Any]) -> list[str]:
+def _array(folder: Path, cluster: Cluster, names: list[str], options: dict[str, Any]) -> list[str]:
     """Submits the batch's tasks of these names, and returns their ids."""
     if not names:
         return []
@@ -124,7 +124,7 @@ def _array(folder: Path, cluster: Cluster, names: list[str], own: dict[str, Any]
     extra = {key: value for key, value in cluster.additional_parameters.items() if value}
     executor = submitit.SlurmExecutor(folder / "logs", python=python)
     executor.update_parameters(
-        **{key: getattr(cluster, key) for key in _PLACEMENT} | own,
+        **{key: getattr(cluster, key) for key in _PLACEMENT} | options,
         job_name=queue.job_name(folder),
         time=cluster.timeout_min,
         mem=cluster.mem_gb and f"{round(1024 * cluster.mem_gb)}M",

@@ -14,7 +14,7 @@ import jax
 
 import uat_jax
 
-from ..jobs.plan import Job
+from ..jobs.job import Job
 from ..settings import sweep
 from ..settings.components import GROUPS
 from ..settings.config import Config
@@ -82,15 +82,15 @@ class Mirror:
         self.paths = [str(self.of(Path(path))) for path in record["paths"]]
         frozen = [*map(Path, record["frozen"])]
         folders = {self._cwd, *(parent for path in (self._cwd, *frozen) for parent in path.parents)}
-        for own in folders:
-            self.of(own).mkdir(parents=True, exist_ok=True)
+        for original in folders:
+            self.of(original).mkdir(parents=True, exist_ok=True)
         for path in frozen:
             if path.suffix == ".py":  # A link would be resolved, and lose its neighbours.
                 shutil.copyfile(_under(folder / "files", path), self.of(path))
             else:
                 self.of(path).symlink_to(_under(folder / "files", path))
-        for own in folders:
-            for entry in own.iterdir() if os.access(own, os.R_OK) else ():
+        for original in folders:
+            for entry in original.iterdir() if os.access(original, os.R_OK) else ():
                 if entry.name != "__pycache__" and not os.path.lexists(self.of(entry)):
                     self.of(entry).symlink_to(entry)
 
@@ -105,10 +105,10 @@ class Mirror:
                 return f"{self.of(Path(self._moved[text]))}{value.removeprefix(text)}"
             return value
 
-        groups = {group: getattr(config, group) for group in GROUPS}
         update: dict[str, Any] = {
-            group: {k: v if k in _LABELS else jax.tree.map(moved, v) for k, v in own.items()}
-            for group, own in groups.items()
+            group: {k: v if k in _LABELS else jax.tree.map(moved, v) for k, v in component.items()}
+            for group, component in config
+            if group in GROUPS
         }
         return config.model_copy(update=update | {"output_dir": str(self._cwd / config.folder)})
 
@@ -126,25 +126,27 @@ def entered(folder: Path) -> Iterator[Mirror]:
             sys.path[:] = before
 
 
+def _code(jobs: Sequence[Job]) -> list[arguments.UserCode]:
+    return [code for job in jobs for code in (*job.code.values(), job.study_code) if code]
+
+
 def _sources(jobs: Sequence[Job]) -> set[tuple[str, bytes]]:
     """The user's files that the jobs read, under each relative path that they may have."""
-    code = [own for job in jobs for own in (*job.code.values(), job.study_code) if own]
-    found = {file for own in code for file in own.files.items()}
+    sources = {file for code in _code(jobs) for file in code.files.items()}
     # A run may file them under folders of its own, so any tail of a name may be the path.
     return {
         (name.split("/", cut)[-1], text)
-        for name, text in found
+        for name, text in sources
         for cut in range(name.count("/") + 1)
     }
 
 
 def _imported(jobs: Sequence[Job]) -> dict[Path, bytes]:
     """The Python files that the user's functions have imported, from whichever folder."""
-    code = [one for job in jobs for one in (*job.code.values(), job.study_code) if one]
     return {
         path.resolve(): function.files[name]
-        for one in code
-        for function in arguments.functions(one)
+        for code in _code(jobs)
+        for function in arguments.functions(code)
         for name, path in function.sources.origins.items()
         if imports.is_users(path)
     }
@@ -157,12 +159,10 @@ def _named(config: Config) -> Iterator[tuple[str, Path]]:
         for text in (_file_part(v) for v in jax.tree.leaves(values) if isinstance(v, str)):
             if os.path.isfile(path := os.path.expanduser(text)):  # noqa: PTH111, PTH113  Any text.
                 # A link's own name is in the run's hash, unless it is Python, which follows it.
-                found = Path(path)
+                file = Path(path)
                 yield (
                     text,
-                    found.resolve()
-                    if found.suffix == ".py"
-                    else found.parent.resolve() / found.name,
+                    file.resolve() if file.suffix == ".py" else file.parent.resolve() / file.name,
                 )
 
 

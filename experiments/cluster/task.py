@@ -14,7 +14,7 @@ import submitit
 
 from ..settings.cluster import Cluster
 from ..store import queue
-from ..system import files, interrupts
+from ..system import files, interrupts, outcome
 
 
 def run(folder: str, task: str, settings: dict[str, object]) -> None:
@@ -23,10 +23,10 @@ def run(folder: str, task: str, settings: dict[str, object]) -> None:
     device = None
     if job.num_tasks > 1:
         address = cluster.coordinator or f"{job.hostnames[0]}:{61440 + int(job.raw_job_id) % 4096}"
-        own = {"coordinator": address, "processes": job.num_tasks, "process_id": job.global_rank}
+        group = {"coordinator": address, "processes": job.num_tasks, "process_id": job.global_rank}
         device = job.local_rank if cluster.tasks_per_node > 1 else None
     else:
-        own = {"coordinator": None}
+        group = {"coordinator": None}
     if task == "report":
         os.environ["JAX_PLATFORMS"] = "cpu"
     with interrupts.handled():
@@ -34,11 +34,14 @@ def run(folder: str, task: str, settings: dict[str, object]) -> None:
             with interrupts.held():  # An import that is cut short fails in odd ways.
                 if job.global_rank == 0:
                     requeue.watch()
-                from .worker import exit_status, work
+                from .worker import work
             if job.num_tasks == 1 and interrupts.received():
                 raise interrupts.Interrupted(interrupts.received())
-            joined = cluster.model_copy(update=own)
-            status = exit_status(lambda: work(Path(folder), task, joined, device))
+            joined = cluster.model_copy(update=group)
+            error_file = queue.error_file(Path(folder, "logs"), job.job_id)
+            status = outcome.exit_status(
+                lambda: work(Path(folder), task, joined, device), error_file
+            )
         except interrupts.Interrupted as stop:
             status = requeue.after(stop.number) if job.global_rank == 0 else 0
     sys.exit(status)
@@ -60,16 +63,21 @@ class _Requeue:
         if number == signal.SIGUSR2:
             count = files.read_json(self._timeouts) if self._timeouts.exists() else 0
             if count >= self._cluster.max_num_timeout:
-                print("error: out of time. Raise cluster.timeout_min or cluster.max_num_timeout.")
-                return 1
+                return self._fail(
+                    "out of time. Raise cluster.timeout_min or cluster.max_num_timeout."
+                )
             files.write_json(self._timeouts, count + 1)
         elif queue.ask("squeue", "--noheader", f"--jobs={self._job}", "--format=%T") != "RUNNING\n":
             return 1  # Slurm has cancelled the job, or is requeueing it already.
         print("requeueing", flush=True)
         if queue.ask("scontrol", "requeue", self._job) is None:
-            print("error: Slurm refused to requeue the job. Repeat the command to go on.")
-            return 1
+            return self._fail("Slurm refused to requeue the job. Repeat the command to go on.")
         return 0
+
+    def _fail(self, message: str) -> int:
+        print(f"error: {message}", flush=True)
+        outcome.write_error(queue.error_file(self._timeouts.parent, self._job), message)
+        return 1
 
     def watch(self) -> None:
         """Requeues before the time limit even if Python is stuck in one long computation."""

@@ -8,11 +8,10 @@ import yaml
 
 from ..settings import sweep
 from ..settings.config import Select
-from ..settings.intervals import Search
 from ..settings.schema import parse
-from ..system import files
+from . import api
 
-_GROUPS = ("exp", "budget", "target", "data", "model", "optimizer", "study", "logger", "cluster")
+_GROUPS = ("+exp", "budget", "target", "data", "model", "optimizer", "study", "logger", "cluster")
 
 _EXAMPLES = """examples:
   uat-jax +exp=causal model.depth=2,4 seed=0
@@ -39,19 +38,21 @@ def dispatch(arguments: Sequence[str]) -> int:
 
 def _sweep(arguments: Sequence[str]) -> int:
     options = _parser().parse_intermixed_args(arguments)
-    given = options.overrides, options.config_dir
-    search = Search(*given) if sweep.intervals(options.overrides) else None
-    configs = search.lowest if search else sweep.expand(*given)
+    configs, search = api.expand(options.overrides, options.config_dir)
     if options.cfg:
         settings = [config.model_dump(mode="json") for config in configs]
         print(yaml.safe_dump_all(settings, sort_keys=False, allow_unicode=True), end="")
-        return 0
-    for folder in () if options.dry_run else {config.folder for config in configs}:
-        for path in (folder, folder / "runs", folder / "figures", folder / "tables"):
-            files.require_writable(path)
-    from .launch import dry_run, launch  # slow to import, and a misspelt key should not wait
+    elif options.dry_run:
+        from .launch import dry_run  # slow to import, and a misspelt key should not wait
 
-    return (dry_run if options.dry_run else launch)(configs, search)
+        dry_run(configs, search)
+    else:
+        if configs[0].cluster.name == "slurm":
+            import jax
+
+            jax.config.update("jax_platforms", "cpu")  # A login node's GPU is not ours.
+        api.carry_out(configs, search)
+    return 0
 
 
 def _status(arguments: Sequence[str]) -> int:
@@ -112,7 +113,7 @@ def _add_settings(parser: argparse.ArgumentParser, syntax: str) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    groups = [f"  {'+' * (g == 'exp')}{g}={'|'.join(sweep.options(g))}" for g in _GROUPS]
+    groups = [f"  {key}={'|'.join(sweep.options(key.lstrip('+')))}" for key in _GROUPS]
     parser = argparse.ArgumentParser(
         prog="uat-jax",
         description="Runs an experiment: trains its sweep, evaluates it, and writes its figures.",

@@ -39,7 +39,8 @@ class Run:
             warn(f"{run.path} was trained in float64. Set jax_enable_x64 to keep its precision.")
 
         sizes = self.manifest["d"], self.manifest["d_out"]
-        make = model_builder(self._settings, *sizes, run.path / "source" / "model")
+        model, append_time = self._settings["model"], self._settings.get("append_time", False)
+        make = model_builder(model, append_time, *sizes, run.path / "source" / "model")
         graph, shapes = nnx.split(nnx.eval_shape(lambda: make(nnx.Rngs(0))))
         self.model: Any = nnx.merge(graph, run.model(shapes))
 
@@ -49,7 +50,24 @@ class Run:
         return build("target", self._settings["target"], saved_code=self.path / "source" / "target")
 
 
-def open_run(run_dir: str | PathLike[str]) -> Run:
+def load(run_dir: str | PathLike[str]) -> Run:
+    """Opens a finished run. This runs the copy of your own code that its folder keeps.
+
+    Args:
+        run_dir: One of the folders in `<output_dir>/runs`.
+
+    Returns:
+        A `Run`, with the trained `.model`, its `.target` and its `.config`.
+
+    Raises:
+        InputError: If the folder is no finished run.
+
+    Example:
+        >>> from uat_jax import Measure
+        >>> run = load(next(Path("out/runs").iterdir()))
+        >>> run.model(Measure([[0.1], [0.7], [-0.4]])).shape, run.config.model.depth
+        ((3, 1), 1)
+    """
     run = RunDir(Path(run_dir).expanduser().resolve())
     if not (manifest := run.manifest()):
         raise InputError(f"{run_dir} is not a run. Pass one of the folders in <output_dir>/runs.")
@@ -59,6 +77,9 @@ def open_run(run_dir: str | PathLike[str]) -> Run:
             f"{manifest.get('error') or 'Repeat its command to finish it.'}"
         )
     return Run(run)
+
+
+open_run = load  # its name in the first release
 
 
 def _as_literal(settings: Any) -> Any:

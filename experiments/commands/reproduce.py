@@ -1,4 +1,4 @@
-"""`uat-jax reproduce`: every experiment, each in a process of its own, and one report on them."""
+"""`uat-jax reproduce`: every experiment, each in a process of its options, and one report on them."""
 
 import os
 import shlex
@@ -17,29 +17,29 @@ from ..errors import InputError, choices
 from ..reporting import page
 from ..settings import sweep
 from ..settings.components import PACKAGE
-from ..system import files, interrupts
+from ..system import files, interrupts, outcome
 
 _MOST_JOBS, _BYTES_PER_JOB = 4, 3 * 2**30
 
 
 def reproduce(arguments: Sequence[str], config_dirs: Sequence[Path]) -> int:
     """Returns the exit status: 0 if every experiment finished, and else 1."""
-    own, overrides = {}, []
+    options, overrides = {}, []
     for argument in arguments:
         key, equals, value = argument.partition("=")
         if equals and key.lstrip("+") in ("output_dir", "exp", "jobs"):
-            own[key.lstrip("+")] = value
+            options[key.lstrip("+")] = value
         else:
             overrides.append(argument)
-    names = _names(own.get("exp"), config_dirs)
+    names = _names(options.get("exp"), config_dirs)
     if not sweep.intervals(overrides):  # A misspelt key should fail once, and at once.
         sweep.expand([f"+exp={names[0]}", *overrides], config_dirs)
-    if own.get("output_dir") == "":
+    if options.get("output_dir") == "":
         raise InputError("output_dir is empty. Name a folder, or leave the key out.")
-    folder = Path(own.get("output_dir", "outputs")).expanduser()
+    folder = Path(options.get("output_dir", "outputs")).expanduser()
     files.require_writable(folder)
     page.require_ours(folder)
-    jobs = _jobs(own.get("jobs"))
+    jobs = _jobs(options.get("jobs"))
     overrides += [part for path in config_dirs for part in ("--config-dir", str(path))]
     runs = [_Experiment(name, folder, overrides, config_dirs) for name in names]
 
@@ -68,26 +68,25 @@ class _Experiment:
         place = str(self.folder).replace("${", r"\${")  # Hydra would interpolate it.
         self.arguments = [f"+exp={name}", *overrides, f"output_dir={place}"]
         self.description = _description(name, config_dirs)
-        self.failure = ""
+        self.error_file, self.failure = self.log.with_suffix(".error.json"), ""
 
     def start(self) -> None:
         # Import as this process did: a user's own `experiments` must not hide ours.
-        isolated = ["-P"] * {"", str(Path.cwd())}.isdisjoint(sys.path)
+        isolated = ["-P"] if {"", str(Path.cwd())}.isdisjoint(sys.path) else []
         command = [sys.executable, *isolated, "-m", f"{PACKAGE}.run", *self.arguments]
+        environment = os.environ | {outcome.ERROR_FILE: str(self.error_file.absolute())}
+        self.error_file.unlink(missing_ok=True)
         with self.log.open("wb") as log:
             self.process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=subprocess.STDOUT
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment
             )
         self.started = time.monotonic()
 
     def conclude(self) -> str:
         """Records how the process ended, and returns that in words."""
         if code := self.process.returncode:
-            output = self.log.read_text(errors="replace")
-            _, found, reason = output.rpartition(
-                "\nerror: " if "\nerror: " in output else "error: "
-            )
-            self.failure = " ".join(reason.split())[:600] if found else f"exit status {code}."
+            reason = outcome.read_error(self.error_file) or f"exit status {code}."
+            self.failure = " ".join(reason.split())[:600]
         self.record(f"Failed: {self.failure} Log: logs/{self.log.name}" if code else None)
         seconds = time.monotonic() - self.started
         return f"FAILED, {self.failure} Log: {self.log}" if code else f"done in {seconds:.0f} s"

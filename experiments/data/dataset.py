@@ -93,11 +93,11 @@ class Dataset:
         return Partial(sample, self._train)
 
     def sizes(self, asked: Sequence[int], largest_own: int) -> list[int]:
-        own = np.unique(np.minimum(self._sizes, largest_own))
+        present = np.unique(np.minimum(self._sizes, largest_own))
         if not self._whole:
-            own = own[own < max(asked)]
-        own = own[np.linspace(0, len(own) - 1, min(len(own), _OWN_SIZES)).round().astype(int)]
-        return sorted({*own.tolist(), *(n for n in asked if n <= self._sizes.max())})
+            present = present[present < max(asked)]
+        ranks = np.linspace(0, len(present) - 1, min(len(present), _OWN_SIZES)).round().astype(int)
+        return sorted({*present[ranks].tolist(), *(n for n in asked if n <= self._sizes.max())})
 
     def typical_size(self, tokens: int) -> int:
         return min(tokens, int(np.sort(self._sizes)[(len(self._sizes) - 1) // 2]))
@@ -159,10 +159,10 @@ def _contexts(tokens: Tokens, weights: Float[np.ndarray, " rows"]) -> list[np.nd
 
 def _split(items: np.ndarray, holdout: float, unit: str) -> tuple[np.ndarray, np.ndarray]:
     if len(items) < 2:
-        remedy = " To draw contexts from this one, delete the context column." * (
-            unit == "contexts"
-        )
-        raise InputError(f"The data needs 2 {unit} or more: to train on, and to hold out.{remedy}")
+        message = f"The data needs 2 {unit} or more: to train on, and to hold out."
+        if unit == "contexts":
+            message += " To draw contexts from this one, delete the context column."
+        raise InputError(message)
     held = min(max(round(holdout * len(items)), 1), len(items) - 1)
     return items[:-held], items[-held:]
 

@@ -7,11 +7,11 @@ import pandas as pd
 import pyjson5
 from jaxtyping import Bool
 
+from ..errors import InputError
 from .encoding import decode
 from .layout import DELIMITERS, split
 from .numbers import MISSING, NUMBER, matches
 from .read import load
-from ..errors import InputError
 
 MAX_BYTES = 2**28
 # As Python, R and spreadsheets in several languages write them.

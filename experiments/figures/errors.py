@@ -28,8 +28,9 @@ class Comparison:
 
     Attributes:
         variant: The settings that tell it from the sweep's other comparisons.
-        errors: `model`, `depth`, `metric` and `n`, with `median`, `min`, `max` and `seeds`.
-        curves: The same, with `step` in place of `metric` and `n`.
+        details: Those of them that the title does not say.
+        errors: `model`, `depth`, `parameters`, `metric` and `n`, with `median`, `min`, `max` and `seeds`.
+        curves: The same, with `step` in place of `parameters`, `metric` and `n`.
     """
 
     variant: str
@@ -41,6 +42,7 @@ class Comparison:
     typical_size: int
     errors: pd.DataFrame
     curves: pd.DataFrame
+    details: str = ""
 
     @property
     def title(self) -> str:
@@ -51,16 +53,17 @@ class Comparison:
 
 def error_exhibits(comparison: Comparison) -> Iterator[Exhibit]:
     spread = seeds_note(comparison.errors)
-    others = [part for part in comparison.variant.split(", ") if not part.startswith("masked=")]
-    subject = ", ".join(filter(None, [comparison.title, *others]))
+    subject = (
+        f"{comparison.title}, {comparison.details}" if comparison.details else comparison.title
+    )
     n = comparison.typical_size
     errors = comparison.errors.astype({"n": float})
     errors = errors[np.isfinite(errors.n)].astype({"n": int})
-    yield _overview(errors, subject, n)
+    yield _overview(errors, comparison.target, subject, n)
 
     for metric, label in _METRICS.items():
         rows = errors[errors.metric == metric]
-        canvas = Canvas(subject, 1 + (rows.depth.nunique() > 1), sharey=True)
+        canvas = Canvas(subject, 2 if rows.depth.nunique() > 1 else 1, sharey=True)
         by_size, *by_depth = canvas.panels
         _lines(canvas, by_size, rows, "n")
         by_size.axvline(n, color="0.6", linewidth=0.6, zorder=1)
@@ -72,7 +75,7 @@ def error_exhibits(comparison: Comparison) -> Iterator[Exhibit]:
         methods = "; ".join(dict.fromkeys(rows.method))
         caption = (
             f"The {label.replace('$W_2$', 'W₂')} ({metric}) on {subject}, against the context size"
-            f"{' and depth' * len(by_depth)}. The vertical line is the training size, {n}. "
+            f"{' and depth' if by_depth else ''}. The vertical line is the training size, {n}. "
             f"{spread} Each point is over {span(rows.contexts)} unseen contexts ({methods})."
         )
         yield Exhibit(metric, caption, rows, canvas.finish(f"{spread} {basis}"))
@@ -89,14 +92,15 @@ def error_exhibits(comparison: Comparison) -> Iterator[Exhibit]:
     yield Exhibit("training", caption, comparison.curves, canvas.finish(spread))
 
 
-def _overview(errors: pd.DataFrame, subject: str, n: int) -> Exhibit:
+def _overview(errors: pd.DataFrame, label: str, subject: str, n: int) -> Exhibit:
     at_n = [m for m in ("max_error", "worst_error", "w2_output") if m in set(errors.metric)]
     sizes = np.unique(errors.n[errors.metric == "rel_rmse"])
     shown = sizes[np.linspace(0, len(sizes) - 1, min(len(sizes), 7)).round().astype(int)]
     rows = []
     for (model, depth), one in errors.groupby(["model", "depth"], dropna=False, sort=False):
         medians = one.set_index(["metric", "n"])["median"]
-        row = {"model": model, "depth": depth, "seeds": one.seeds.min()}
+        row = {"label": label, "model": model, "depth": depth}
+        row |= {"parameters": one.parameters.iloc[0], "seeds": one.seeds.min()}
         row |= {f"n={size}": medians["rel_rmse", size] for size in sorted({*shown, n})}
         rows.append(row | {metric: medians[metric, n] for metric in at_n})
     method = errors.method[(errors.metric == "w2_output") & (errors.n == n)].max()

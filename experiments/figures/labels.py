@@ -10,6 +10,7 @@ from .style import literal
 
 # The columns of a table that say how a value came about, and not what it is of.
 _NOT_LABELS = {"run", "seed", "value", "median", "min", "max", "seeds", "contexts", "method"}
+_NOT_LABELS |= {"parameters"}  # It follows from the model's settings.
 _WORDS = {
     "masked=true": "masked",
     "masked=false": "unmasked",

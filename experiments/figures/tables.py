@@ -10,7 +10,7 @@ import pandas as pd
 # A table with more rows is a figure's data, and is whole only in its CSV.
 MOST_ROWS = 200
 _NAMES = {"seeds": "number of seeds", "by": "order", "of": "quantity"}
-_TEXT = ("run", "target", "model", "series", "case", "setting")
+_TEXT = ("run", "target", "label", "model", "series", "case", "setting")
 _FORMULA = re.compile(r"'*\s*[-+=@].")
 
 
@@ -41,10 +41,10 @@ def read(path: Path) -> pd.DataFrame:
 
 def cells(table: pd.DataFrame) -> pd.DataFrame:
     """Every value as text, to three digits, and each target by its label."""
-    return _labelled(table).dropna(axis=1, how="all").astype(object).map(_cell)
+    return labelled(table).dropna(axis=1, how="all").astype(object).map(_cell)
 
 
-def _labelled(table: pd.DataFrame) -> pd.DataFrame:
+def labelled(table: pd.DataFrame) -> pd.DataFrame:
     if "target.label" not in table:
         return table
     columns = dict.fromkeys("target" if c == "target.label" else c for c in table)
@@ -53,7 +53,7 @@ def _labelled(table: pd.DataFrame) -> pd.DataFrame:
 
 def for_a_page(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     """The `cells` that a page has room for, and a sentence that says what was set aside."""
-    table = _labelled(table).drop(columns="run", errors="ignore")  # Its settings say more.
+    table = labelled(table).drop(columns="run", errors="ignore")  # Its settings say more.
     shown, notes = cells(table.head(MOST_ROWS)), []
     if len(table) > 1 and len(shown.columns) > 6:
         same = [c for c in shown if _constant(table[c])]

@@ -1,6 +1,7 @@
 """Carries out one job: train unless the run is finished, then evaluate unless that is done."""
 
 import math
+import sys
 import time
 import traceback
 from collections.abc import Mapping, Sequence
@@ -14,7 +15,7 @@ import numpy as np
 from tqdm import tqdm
 
 from ..errors import InputError, RunError, describe, warn
-from ..store import status, view
+from ..store import grouping, status
 from ..store.rundir import curve_table
 from ..system import interrupts
 from ..system.provenance import provenance
@@ -23,16 +24,16 @@ from ..training.evaluate import Row, evaluate
 from ..training.problem import numerics
 from ..training.processes import lead
 from ..training.train import Curve, train
-from .plan import Job
+from .job import Job
 from .tracking import Tracker, track, unsent
 
-# Without a terminal to draw a bar in, a line of progress is printed this often.
+# Without a terminal or a notebook to draw a bar in, a line of progress is printed this often.
 _LOG_SECONDS = 30
 
 
 def execute_all(jobs: Sequence[Job], titles: Mapping[str, str] | None = None) -> None:
     """Carries out the jobs in turn, with a line for each."""
-    titles = titles or view.titles(jobs)
+    titles = titles or grouping.titles(jobs)
     for index, job in enumerate(jobs, 1):
         processes.stop_if_asked()
         title = f"[{index:{len(str(len(jobs)))}}/{len(jobs)}] {titles[job.name]}"
@@ -98,16 +99,18 @@ def _complete(job: Job, title: str, tracker: Tracker) -> None:
             if processes.leading():
                 run.fail_evaluation(name, _reason(error))
             raise
-        lead(partial(run.save_evaluation, name, _record(settings, rows, tables)))
+        lead(partial(run.save_evaluation, name, _as_json(settings, rows, tables)))
     if job.validation and not lead(lambda: job.done):
         rows = list(evaluate(predict, [job.validation_exam], job.config.eval))
-        found = _record(job.evaluations[job.validation], rows, {})
-        lead(partial(run.save_validation, job.validation, found))
+        validation = _as_json(job.evaluations[job.validation], rows, {})
+        lead(partial(run.save_validation, job.validation, validation))
 
 
-def _record(settings: dict[str, Any], rows: list[Row], tables: dict[str, Any]) -> dict[str, Any]:
-    found = {"rows": [row._asdict() for row in rows]} | ({"tables": tables} if tables else {})
-    return {"settings": settings} | jax.tree.map(_plain, found)
+def _as_json(settings: dict[str, Any], rows: list[Row], tables: dict[str, Any]) -> dict[str, Any]:
+    measured: dict[str, Any] = {"rows": [row._asdict() for row in rows]}
+    if tables:
+        measured["tables"] = tables
+    return {"settings": settings} | jax.tree.map(_plain, measured)
 
 
 def _plain(value: Any) -> Any:
@@ -137,10 +140,12 @@ def _train(job: Job, title: str, tracker: Tracker) -> Any:
     lead(lambda: run.start(given, manifest | provenance(), sources, scaling))
 
     logged = counted = time.monotonic()
+    is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
     # Several processes would draw over each other's bars.
-    hidden = True if config.cluster.n_jobs > 1 or not processes.leading() else None
-    name = title.partition(" (")[0]  # The swept settings would crowd the bar out.
-    bar = tqdm(desc=name, total=config.train.steps, unit="step", leave=False, disable=hidden)
+    hidden = not is_watched or config.cluster.n_jobs > 1 or not processes.leading()
+    bar = tqdm(
+        desc=run.path.name, total=config.train.steps, unit="step", leave=False, disable=hidden
+    )
 
     def count_seconds() -> None:
         nonlocal counted
@@ -166,7 +171,7 @@ def _train(job: Job, title: str, tracker: Tracker) -> Any:
     try:
         with bar, ExitStack() as stack:
             stack.callback(count_seconds)
-            params, curve = train(job, run.checkpoints, report)
+            params, curve = train(config, problem, job.learner, run.checkpoints, report)
         with interrupts.held():
             lead(lambda: run.finish(params, curve))
     except Exception as error:

@@ -1,13 +1,11 @@
 """Refuses, before training, what a model or target that depends on position cannot mean."""
 
-from functools import lru_cache
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from uat_jax import WithTime
+from uat_jax.capabilities import capabilities
 from uat_jax.universality import Group, check_map_equivariance
 from uat_jax.universality.verdicts import CannotCheck
 
@@ -16,6 +14,7 @@ from ..errors import InputError
 from ..models import is_ours
 from ..sequence_targets import SequenceTarget
 from ..settings.config import Config
+from ..system.caching import cached
 from ..training.evaluate import sizes
 from ..training.learner import Learner
 from ..training.problem import Problem
@@ -27,27 +26,18 @@ _PROBING_STUDIES = ("worst_case", "limits", "continuity", "mean_field", "constru
 _ASYMMETRY = 1e-5
 
 
-def network(learner: Learner) -> Any:
-    """The model with shapes in place of its weights, and without the wrapper that appends t."""
-    model = learner.model(learner.shapes)
-    return model.f if isinstance(model, WithTime) else model
-
-
 def check(config: Config, problem: Problem, learner: Learner) -> None:
-    mixers = [
-        getattr(block, "attention", None) for block in getattr(network(learner), "blocks", ())
-    ]
-    maps: dict[str, list[Any]] = {"model": mixers, "target": [problem.target]}
-    for group, parts in maps.items():
-        lengths = {
-            part.n
-            for part in parts
-            if hasattr(part, "n") and "order" in getattr(part, "breaks", ())
-        }
-        for n in lengths:
+    # A user's model need not be a transformer.
+    blocks = getattr(learner.network, "blocks", ())
+    mixers = [getattr(block, "attention", None) for block in blocks]
+    for group, component, maps in (
+        ("model", config.model, mixers),
+        ("target", config.target, [problem.target]),
+    ):
+        declared = map(capabilities, maps)
+        for n in {one.n for one in declared if one.n is not None and "order" in one.breaks}:
             if fault := _fault(config, problem, n):
-                name = getattr(config, group)["name"]
-                raise InputError(f"{group}={name} depends on position, {fault}")
+                raise InputError(f"{group}={component['name']} depends on position, {fault}")
     _check_following(config, problem, learner)
 
 
@@ -72,7 +62,7 @@ def _check_following(config: Config, problem: Problem, learner: Learner) -> None
     )
 
 
-@lru_cache(maxsize=1)  # The seeds of a sweep come in a row, and share a learner.
+@cached
 def _is_symmetric(learner: Learner, n: int, d: int) -> bool:
     """Whether the model is seen to commute with every permutation of n tokens."""
     rng = np.random.default_rng(0)

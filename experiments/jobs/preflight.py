@@ -1,21 +1,18 @@
 """The checks of a whole sweep, each made once for the jobs that share it."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Sequence
 
 import jax
 
 from ..errors import warn
-from ..settings.config import Config, canonical
+from ..settings.config import Config
 from ..training import replicas
 from ..training.problem import numerics
 from . import requirements
-
-if TYPE_CHECKING:
-    from .plan import Job
+from .job import Job
 
 
-def preflight(jobs: Sequence["Job"], here: bool = True) -> None:
+def preflight(jobs: Sequence[Job], here: bool = True) -> None:
     """Raises an InputError for whatever would stop one of the jobs, the quick checks first.
 
     Unless they are to run `here`, it leaves out what depends on the devices or needs them.
@@ -26,18 +23,17 @@ def preflight(jobs: Sequence["Job"], here: bool = True) -> None:
         with numerics(job.config):
             requirements.check_start(job.config, job.problem, job.learner)
             job.study.check(job)
-            job.typical_size  # noqa: B018  A selection may leave too few contexts.
     local = jobs if here else []
     for job in _one_each(
-        local, lambda j: (j.config.train.batch_size, j.config.model.get("method"))
+        local, lambda j: (j.config.train.batch_size, replicas.device_count(j.config))
     ):
         used, size = replicas.device_count(job.config), job.config.train.batch_size
         if size % jax.device_count():
             warn(f"train.batch_size={size} divides among {used} of {jax.device_count()} devices.")
-    for job in _one_each(local, lambda j: (id(j.learner), j.config.train, j.config.eval)):
+    for job in _one_each(local, lambda j: (j.learner, j.config.train, j.config.eval)):
         with numerics(job.config):
             requirements.check_memory(_per_device(job.config), job.problem, job.learner)
-    for job in _one_each(jobs, lambda j: (id(j.problem), j.config.train, j.config.queries)):
+    for job in _one_each(jobs, lambda j: (j.problem, j.config.train, j.config.queries)):
         with numerics(job.config):
             requirements.check_examples(job.config if here else _small(job.config), job.problem)
     for job in local:
@@ -58,5 +54,5 @@ def _with_batch(config: Config, size: int) -> Config:
     return config.model_copy(update={"train": config.train.model_copy(update={"batch_size": size})})
 
 
-def _one_each(jobs: Sequence["Job"], key: Callable[["Job"], Any]) -> list["Job"]:
-    return list({canonical(key(job)): job for job in jobs}.values())
+def _one_each(jobs: Sequence[Job], key: Callable[[Job], Hashable]) -> list[Job]:
+    return list({key(job): job for job in jobs}.values())

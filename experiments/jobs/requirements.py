@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from uat_jax import Measure, law_violations
+from uat_jax.capabilities import capabilities
 from uat_jax.laws import LAWS
 
 from ..errors import InputError, describe, warn
@@ -34,12 +35,12 @@ _UNLEARNABLE = {
 
 def check_device(config: Config) -> None:
     try:
-        found = jax.default_backend()
+        backend = jax.default_backend()
     except (RuntimeError, AssertionError) as error:
         raise InputError(f"JAX found no device; check JAX_PLATFORMS. {describe(error)}") from error
-    if config.accelerator not in ("any", found):
+    if config.accelerator not in ("any", backend):
         raise InputError(
-            f"accelerator={config.accelerator}, but JAX runs on the {found}. Install the extra "
+            f"accelerator={config.accelerator}, but JAX runs on the {backend}. Install the extra "
             "cuda or tpu and check the driver, or set accelerator=any."
         )
 
@@ -53,8 +54,7 @@ def check_libraries() -> None:
 
 def check_start(config: Config, problem: Problem, learner: Learner) -> None:
     positions.check(config, problem, learner)
-    breaks = getattr(learner.model(learner.shapes), "breaks", ()) if config.train.parts > 1 else ()
-    if "padding" in breaks:
+    if config.train.parts > 1 and "padding" in capabilities(learner.network).breaks:
         raise InputError(
             f"train.parts drops padding, which model={config.model['name']} does not allow. "
             "Set train.parts=1."
@@ -88,7 +88,7 @@ def check_memory(config: Config, problem: Problem, learner: Learner) -> None:
     mu = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((n, *leaf.shape[2:]), leaf.dtype), batch.mu)
     needed = count * memory.peak_bytes(answer, learner.shapes, mu)
     memory.require(needed, f"Evaluating {n:,} tokens", f"eval.sizes, {sizes_of_model}")
-    stored = sum(n * context_count(config, problem.target, n) for n in sizes(config, problem))
+    stored = sum(n * context_count(config.eval, problem, n) for n in sizes(config, problem))
     memory.require(16 * stored * (problem.d + problem.d_out), "Evaluation", "eval.tokens")
 
 
@@ -102,15 +102,13 @@ def check_examples(config: Config, problem: Problem) -> None:
         )
 
     contexts: Any = jax.tree.map(lambda leaf: np.asarray(leaf[0]), batches.mu)
-    if (
-        "data" in problem.code
-        and (reach := np.abs(contexts.points[contexts.weights > 0]).max()) > 1
-    ):
+    reach = np.abs(contexts.points[contexts.weights > 0]).max()
+    if "data" in problem.user_functions and reach > 1:
         warn(
-            f"{problem.code['data'].name} gives coordinates up to {reach:.3g}, outside Ω = "
+            f"{problem.user_functions['data'].name} gives coordinates up to {reach:.3g}, outside Ω = "
             "[-1, 1]^d. They are used as they are, but queries=domain covers only Ω."
         )
-    if "target" in problem.code:
+    if "target" in problem.user_functions:
         # The most spread-out context shows a broken law best.
         spread = np.ptp(contexts.points, axis=1).sum(-1) * (contexts.weights > 0).sum(-1)
         mu = jax.tree.map(lambda leaf: leaf[spread.argmax()], contexts)
@@ -118,6 +116,6 @@ def check_examples(config: Config, problem: Problem) -> None:
             if gap > 1e-3:
                 size = "to NaN" if math.isinf(gap) else f"by {gap:.1%}"
                 warn(
-                    f"{problem.code['target'].name} {_UNLEARNABLE[law]} (its output changed "
+                    f"{problem.user_functions['target'].name} {_UNLEARNABLE[law]} (its output changed "
                     f"{size}). No transformer can learn that: for each of them, {LAWS[law]}."
                 )

@@ -1,5 +1,6 @@
 """Weights & Biases, as a view of the run folders. No failure of it stops a run."""
 
+import math
 import shutil
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -11,9 +12,10 @@ import pandas as pd
 
 from ..errors import describe, warn
 from ..settings.config import Config
+from ..settings.identity import digest
 from ..system import files
 from ..training import processes
-from .plan import Job, digest
+from .job import Job
 
 # The most points of a curve that are sent. curve.csv has them all.
 _POINTS = 500
@@ -35,7 +37,7 @@ class Tracker:
         if self.run is None:
             return
         steps = self.job.config.train.steps
-        stride = -(-steps // _POINTS)
+        stride = math.ceil(steps / _POINTS)
         with self._guarded():
             rows = since(self._next_step)
             self._next_step += len(rows)
@@ -47,7 +49,7 @@ class Tracker:
         self.curve(lambda first: self.job.run.curve()[first:])
         if self.run is None:
             return
-        rows = [row for found in self.job.findings for row in found["rows"]]
+        rows = [row for finding in self.job.findings for row in finding["rows"]]
         with self._guarded():
             self.run.summary.update({f"{r['metric']}/n={r['n']}": r["value"] for r in rows})
             files.write(_receipt(self.job), "")
@@ -63,7 +65,7 @@ class Tracker:
 
 def unsent(job: Job) -> bool:
     """Whether wandb lacks the job. A run that was finished without it is sent from its files."""
-    wanted = job.config.logger.name != "none" and job.study.trains
+    wanted = job.config.logger.name != "none" and job.trains
     return wanted and not (job.done and _receipt(job).exists())
 
 
@@ -108,11 +110,11 @@ def _lasting_id(receipt: Path) -> str:
     path = folder / "ids" / receipt.name
     if not path.exists() or not path.read_text():
         files.write(path, uuid.uuid4().hex[:16])
-    found = path.read_text()
+    run_id = path.read_text()
     # An offline run cannot be resumed, so the new attempt replaces it and logs from step 0.
-    for earlier in folder.glob(f"offline-run-*-{found}"):
+    for earlier in folder.glob(f"offline-run-*-{run_id}"):
         shutil.rmtree(earlier)
-    return found
+    return run_id
 
 
 @contextmanager

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from ..figures import Exhibit
-from ..jobs.plan import Job
-from ..settings.config import canonical
+from ..settings.flat import canonical
 from ..store import results
-from ..store.view import alike
+from ..store.grouping import alike, varying
+from ..store.record import Record
 
 
-def score(job: Job) -> float:
+def score(job: Record) -> float:
     """The error on the validation contexts, or NaN if there is none."""
     if not job.done:
         return math.nan
@@ -22,18 +22,18 @@ def score(job: Job) -> float:
     return math.nan if value is None else float(value)
 
 
-def choose(jobs: Sequence[Job]) -> tuple[list[Job], list[Exhibit]]:
+def choose(jobs: Sequence[Record]) -> tuple[list[Record], list[Exhibit]]:
     """The finished jobs without those that lost a selection, and a table of every candidate.
 
     Candidates differ only in `select.keys`. The lowest median over the seeds wins, and one that
     lacks a seed cannot win: its failures would otherwise flatter it.
     """
-    lost: set[int] = set()
+    lost: set[Record] = set()
     entries = []
     selecting = [job for job in jobs if job.validation]
     for _, rivals in alike(selecting, lambda job, key: not job.config.select.covers(key)):
         seeds = {job.config.seed for job in rivals}
-        candidates = [group.jobs for group in alike(rivals, lambda job, key: True)]
+        candidates = [group for _, group in alike(rivals, lambda job, key: True)]
         errors = [
             float(np.median([score(job) for job in group])) if len(group) >= len(seeds) else np.nan
             for group in candidates
@@ -42,8 +42,9 @@ def choose(jobs: Sequence[Job]) -> tuple[list[Job], list[Exhibit]]:
         for i, (group, error) in enumerate(zip(candidates, errors, strict=True)):
             row = {"metric": group[0].config.select.metric, "validation": error}
             entries.append((group[0], row | {"chosen": i == best}))
-            lost |= set() if i == best else set(map(id, group))
-    kept = [job for job in jobs if id(job) not in lost and job.done]
+            if i != best:
+                lost.update(group)
+    kept = [job for job in jobs if job not in lost and job.done]
     caption = (
         "Selection: each candidate's median error over the seeds, on validation contexts of the "
         "training size. The summary and figures show those chosen, on other contexts."
@@ -51,14 +52,14 @@ def choose(jobs: Sequence[Job]) -> tuple[list[Job], list[Exhibit]]:
     return kept, _exhibit("selection", caption, entries, selecting)
 
 
-def missing_seeds(jobs: Sequence[Job]) -> list[Exhibit]:
+def missing_seeds(jobs: Sequence[Record]) -> list[Exhibit]:
     """A table of the settings that lack a seed which others of their case have."""
-    trained, entries = [job for job in jobs if job.study.trains], []
+    trained, entries = [job for job in jobs if job.trains], []
     # A run's folder lists all the cases that it serves, whichever study each of them has.
     asked = {(case, _study(job), job.config.seed) for job in trained for case in job.cases}
     for _, group in alike(trained, lambda job, key: True):
-        own = {(case, _study(job)) for job in group for case in job.cases}
-        wanted = {seed for case, study, seed in asked if (case, study) in own}
+        served = {(case, _study(job)) for job in group for case in job.cases}
+        wanted = {seed for case, study, seed in asked if (case, study) in served}
         if absent := wanted - {job.config.seed for job in group if job.done}:
             entries.append((group[0], {"missing seeds": " ".join(map(str, sorted(absent)))}))
     lacking = "finished and validated" if any(job.validation for job in trained) else "finished"
@@ -66,16 +67,19 @@ def missing_seeds(jobs: Sequence[Job]) -> list[Exhibit]:
     return _exhibit("missing_seeds", caption, entries, trained)
 
 
-def _study(job: Job) -> str:
+def _study(job: Record) -> str:
     return canonical(job.config.study)
 
 
 def _exhibit(
-    name: str, caption: str, entries: Sequence[tuple[Job, dict[str, Any]]], among: Sequence[Job]
+    name: str,
+    caption: str,
+    entries: Sequence[tuple[Record, dict[str, Any]]],
+    among: Sequence[Record],
 ) -> list[Exhibit]:
     if not entries:
         return []
     rows = [("", job.all_settings, [row]) for job, row in entries]
-    swept = results.varying(job.all_settings for job in among)
+    swept = varying(job.all_settings for job in among)
     table = results.table(rows, list(entries[0][1]), swept)
     return [Exhibit(name, caption, table.drop(columns=["run", "seed"]))]

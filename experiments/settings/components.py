@@ -12,13 +12,12 @@ from pathlib import Path
 from typing import Any
 
 import hydra.utils
-from pydantic import (
-    create_model,
-)
+from pydantic import create_model
 
 from ..errors import InputError, describe
-from ..user.arguments import UserFiles
+from ..user.arguments import UserCode, UserFiles
 from ..user.function import UserFunction
+from .identity import ADDED_ARGUMENTS
 from .schema import STRICT, parse
 
 Component = dict[str, Any]
@@ -43,12 +42,6 @@ _SUPPLIED = {
 }
 GROUPS = tuple(_SUPPLIED)
 
-# Arguments that a constructor gained after a release. At their defaults they stay out of the
-# settings, and so out of a run's name.
-_ADDED = {
-    "uat_jax.transformer.MeasureTransformer": ("mixer", "extra_mlps", "experts", "active_experts")
-}
-
 
 def build(group: str, component: Mapping[str, Any], **supplied: Any) -> Any:
     """Calls a component's `_target_` with its settings, and those of `supplied` that it takes.
@@ -65,13 +58,16 @@ def builder(
 
     `code` is what `user_code` has read already, to name a run. The run is then made of just that.
     """
-    code = code or own_code(group, component, saved_code)
+    code = code or users_factory(group, component, saved_code)
     is_users = isinstance(code, UserFunction)
     factory = code.function if is_users else _locate(group, component)
     accepted = _parameters(factory)
     arguments = {k: v for k, v in component.items() if k not in _DESCRIPTIVE[group]}
-    if found := (not is_users and code) or _user_files(group, component, factory, saved_code):
-        arguments |= found.parts
+    files = (
+        code if isinstance(code, UserFiles) else _user_files(group, component, factory, saved_code)
+    )
+    if files:
+        arguments |= files.parts
 
     def make(**supplied: Any) -> Any:
         from uat_jax.errors import ArgumentError  # It imports JAX, as any component does.
@@ -85,7 +81,7 @@ def builder(
     return make
 
 
-def own_code(
+def users_factory(
     group: str, component: Mapping[str, Any], saved: Path | None = None
 ) -> UserFunction | None:
     """The component's `_target_` if it is the user's own code, and not an installed package's."""
@@ -101,7 +97,7 @@ def own_code(
 
 
 def _locate(group: str, component: Mapping[str, Any]) -> Callable[..., Any]:
-    if code := own_code(group, component):
+    if code := users_factory(group, component):
         return code.function
     path = str(component.get("_target_"))
     if path.startswith("experiments."):  # Ours, even where the user's own package hides it.
@@ -151,17 +147,16 @@ def complete(group: str, component: Component) -> Component:
     parsed = parse(create_model(group, __config__=STRICT, **fields), arguments, f"{group}.")
     function = _constructor(factory)
     owner = f"{function.__module__}.{getattr(function, '__qualname__', '')}"
-    added = _ADDED.get(owner.removesuffix(".__init__"), ())
+    added = ADDED_ARGUMENTS.get(owner.removesuffix(".__init__"), ())
     unused = {key for key in added if getattr(parsed, key) == fields[key][1]}
     return described | parsed.model_dump(mode="json", exclude=unused)
 
 
-def user_code(group: str, component: Mapping[str, Any]) -> Any:
-    """The user's files that a run must hash and keep for this component, or None.
-
-    They come as a `UserFunction` or as `UserFiles`, with a `name`, `files` and an `attribute`.
-    """
-    return own_code(group, component) or _user_files(group, component, _locate(group, component))
+def user_code(group: str, component: Mapping[str, Any]) -> UserCode | None:
+    """The user's files that a run must hash and keep for this component."""
+    return users_factory(group, component) or _user_files(
+        group, component, _locate(group, component)
+    )
 
 
 def _user_files(

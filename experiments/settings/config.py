@@ -1,16 +1,10 @@
 """The types of the settings."""
 
-import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    BaseModel,
-    Field,
-    PositiveFloat,
-    PositiveInt,
-)
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt
 
 from ..errors import InputError
 from .cluster import Cluster
@@ -19,15 +13,6 @@ from .schema import STRICT, parse
 
 Queries = Literal["atoms", "domain"]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
-
-# Training options that format 1 began without. Off, they stay out of a run's name.
-OFF = {
-    "append_time": False,
-    "train.adversarial": False,
-    "train.init": "random",
-    "train.loss": "rmse",
-    "train.parts": 1,
-}
 
 _SELECTABLE = ("model", "optimizer", "train", "adversary", "construction", "append_time")
 
@@ -113,8 +98,8 @@ class Select(_Section):
 
     def covers(self, key: str) -> bool:
         """Whether the key is among those chosen, or follows from one."""
-        chosen = [*self.keys, *(k for own in self.keys for k in _FOLLOWING.get(own, ()))]
-        return any(f"{key}.".startswith(f"{one}.") for one in chosen)
+        following = [other for chosen in self.keys for other in _FOLLOWING.get(chosen, ())]
+        return any(f"{key}.".startswith(f"{chosen}.") for chosen in (*self.keys, *following))
 
 
 class Config(_Section):
@@ -178,28 +163,3 @@ def require_selectable(keys: Iterable[str]) -> None:
                 f"Cannot select {key}: its values would not be judged on the same contexts and "
                 f"target. Select keys under {', '.join(_SELECTABLE)}, except train.tokens."
             )
-
-
-def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested settings under dotted keys."""
-    flat: dict[str, Any] = {}
-    for key, value in settings.items():
-        if isinstance(value, Mapping):
-            flat |= flatten(value, f"{prefix}{key}.")
-        else:
-            flat[f"{prefix}{key}"] = value
-    return flat
-
-
-def hashed(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of a run's flat settings that make its name."""
-    found = {k: v for k, v in settings.items() if k not in OFF or OFF[k] != v}
-    if "data.contents" in found:  # It says all, wherever and however the file was saved.
-        kept = ("data.name", "data.source", "data.contents")
-        return {k: v for k, v in found.items() if k in kept or not k.startswith("data.")}
-    return found
-
-
-def canonical(*settings: Any) -> str:
-    """A text that is equal exactly when the settings are."""
-    return json.dumps(settings, sort_keys=True, default=lambda section: section.model_dump())

@@ -1,36 +1,126 @@
-"""The versions of evaluations. A corrected metric is measured again, and nothing trains again.
+"""What makes two runs the same run, and two evaluations the same evaluation.
 
-A version above 1 is among an evaluation's settings, and so gives it another name.
+Each is named by a digest of its settings. A change here renames them, so that users train again;
+tests/test_release.py holds the released names. A `config` here is a `Config` as nested dicts.
 """
 
+import hashlib
+import re
 from collections.abc import Mapping
 from typing import Any
 
-from .config import Eval, canonical
+from ..user.arguments import UserCode, UserFiles
+from .flat import Settings, canonical, flatten
 
-KEYS = ("eval._version_", "study._version_")
+# Raise it when a release changes the numbers that the same settings give.
+NUMERICS = 1
+
+_TRAINING = {"seed", "masked", "queries", "x64", "precision", "append_time"}
+_TRAINING |= {"target", "data", "model", "optimizer", "train"}
+# Keys in those sections that cannot change what is trained.
+COSMETIC = ("target.label", "target.default_dim", "train.checkpoint_seconds")
+# Training options that format 1 began without. Off, they stay out of a run's name.
+OFF = {
+    "append_time": False,
+    "train.adversarial": False,
+    "train.init": "random",
+    "train.loss": "rmse",
+    "train.parts": 1,
+}
+# Arguments that a constructor gained later. At their defaults they stay out of the settings.
+ADDED_ARGUMENTS = {
+    "uat_jax.transformer.MeasureTransformer": ("mixer", "extra_mlps", "experts", "active_experts")
+}
+# A version above 1 is among an evaluation's settings. So a corrected metric is measured again under
+# another name, and nothing trains again.
+VERSIONS = ("eval._version_", "study._version_")
+# Keys that describe a run's or an evaluation's files and code, and that no user sets.
+DIGESTS = ("target.source", "data.source", "model.source", "optimizer.source", "data.contents")
+EVALUATION_NOTES = ("eval.held_out", "study.source", *VERSIONS)
 
 
-def of_errors(settings: Eval) -> int:
+def digest(*settings: Any) -> str:
+    return hashlib.sha256(canonical(*settings).encode()).hexdigest()[:12]
+
+
+def run_settings(
+    config: Settings, code: Mapping[str, UserCode], data_contents: str | None
+) -> dict[str, Any]:
+    """Everything that affects training, under dotted keys, with digests of the user's files."""
+    sections = set(_TRAINING)
+    if config["train"]["adversarial"]:
+        sections.add("adversary")
+    if config["train"]["init"] == "construction":
+        sections.add("construction")
+    flat = flatten({name: section for name, section in config.items() if name in sections})
+    settings = {key: value for key, value in flat.items() if key not in COSMETIC}
+    for group, files in code.items():
+        settings |= {f"{group}.function": files.name, f"{group}.source": _source_digest(files)}
+        if isinstance(files, UserFiles):
+            settings |= {f"{group}.{key}": part.name for key, part in files.parts.items()}
+    if data_contents is not None:
+        settings["data.contents"] = data_contents
+    return settings | {"numerics": NUMERICS}
+
+
+def hashed(settings: Settings) -> dict[str, Any]:
+    """Those of a run's settings that make its name."""
+    in_use = {k: v for k, v in settings.items() if k not in OFF or OFF[k] != v}
+    if "data.contents" not in in_use:
+        return in_use
+    # The contents say all, wherever and however the file was saved.
+    kept = ("data.name", "data.source", "data.contents")
+    return {k: v for k, v in in_use.items() if k in kept or not k.startswith("data.")}
+
+
+def run_name(settings: Settings) -> str:
+    depth = f"-depth{settings['model.depth']}" if "model.depth" in settings else ""
+    words = f"{settings['target.name']}-{settings['model.name']}{depth}-seed{settings['seed']}"
+    safe = re.sub(r"[^\w.-]", "_", words)[:100]
+    return f"{safe}-{digest(hashed(settings))}"
+
+
+def eval_settings(config: Settings, halved: bool) -> dict[str, Any]:
+    """Those of the standard evaluation. `halved`: a selection takes half the held-out data."""
+    settings = flatten(config["eval"], "eval.")
+    if (version := errors_version(config["eval"]["w2_method"])) > 1:
+        settings["eval._version_"] = version
+    if halved:
+        settings["eval.held_out"] = "half"
+    return settings
+
+
+def study_settings(config: Settings, version: int, code: UserCode | None) -> dict[str, Any]:
+    """What a study's evaluation has beside `eval_settings`."""
+    settings = flatten(config["study"], "study.")
+    if version != 1 and "version" not in config["study"]:  # A user's study may have such a key.
+        settings["study._version_"] = version
+    if code:
+        settings["study.source"] = _source_digest(code)
+    return settings
+
+
+def errors_version(w2_method: str) -> int:
     """The standard errors' version. Raise it for just the settings that a correction reaches."""
     # Version 1 took Sinkhorn's word for distances that were too small for it to resolve.
-    return 2 if settings.w2_method == "sinkhorn" else 1
+    return 2 if w2_method == "sinkhorn" else 1
 
 
-def setting(section: str, version: int) -> dict[str, int]:
-    return {} if version == 1 else {f"{section}._version_": version}
+def versions(settings: Settings) -> tuple[int, ...]:
+    return tuple(settings.get(key, 1) for key in VERSIONS)
 
 
-def of(settings: Mapping[str, Any]) -> tuple[int, ...]:
-    return tuple(settings.get(key, 1) for key in KEYS)
-
-
-def without(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in settings.items() if key not in KEYS}
+def without_versions(settings: Settings) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key not in VERSIONS}
 
 
 def newest(evaluations: Mapping[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
     """A run's evaluations by name, without those that a later version has replaced."""
-    oldest_first = sorted(evaluations, key=lambda name: of(evaluations[name]["settings"]))
-    latest = {canonical(without(evaluations[name]["settings"])): name for name in oldest_first}
+    settings = {name: evaluation["settings"] for name, evaluation in evaluations.items()}
+    oldest_first = sorted(settings, key=lambda name: versions(settings[name]))
+    latest = {canonical(without_versions(settings[name])): name for name in oldest_first}
     return {name: evaluations[name] for name in evaluations if name in latest.values()}
+
+
+def _source_digest(code: UserCode) -> str:
+    return digest({name: hashlib.sha256(text).hexdigest() for name, text in code.files.items()})

@@ -12,7 +12,8 @@ from typing import Any
 
 from ..errors import InputError
 from . import sweep
-from .config import Config, flatten, require_selectable
+from .config import Config, require_selectable
+from .flat import flatten
 from .limits import check_run_count
 
 

@@ -1,7 +1,8 @@
 """The largest sizes that a command takes. docs/limits.md lists them."""
 
 from ..errors import InputError
-from .config import Config, flatten
+from .config import Config
+from .flat import flatten
 
 MAX_RUNS = 20_000
 

@@ -4,11 +4,7 @@ import typing
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    ValidationError,
-)
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ..errors import InputError, choices
 

@@ -19,7 +19,8 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from ..errors import InputError, choices
 from .components import GROUPS, setting_names
-from .config import Config, Select, canonical, flatten, validate
+from .config import Config, Select, validate
+from .flat import canonical, flatten
 from .limits import check_limits, check_run_count
 from .overrides import count, parse, product, quote
 from .schema import unknown_setting

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from ..system import files
+from ..system import files, outcome
 
 
 class Task(NamedTuple):
@@ -16,10 +16,16 @@ class Task(NamedTuple):
     log: Path
     jobs: list[str]
 
-    def last_words(self) -> str:
+    def why_it_ended(self) -> str:
+        """The error that the task recorded. Of one that was killed, only Slurm's log can tell."""
+        if error := outcome.read_error(error_file(self.log.parent, self.id)):
+            return error
         lines = self.log.read_text(errors="replace").splitlines() if self.log.exists() else []
-        errors = [line for line in lines if "error" in line.lower() and "srun:" not in line]
-        return (errors or lines or [""])[-1].strip()
+        return next((line.strip() for line in reversed(lines) if "srun:" not in line), "")
+
+
+def error_file(logs: Path, job_id: str) -> Path:
+    return logs / f"{job_id}_error.json"
 
 
 def job_name(batch: Path) -> str:
@@ -60,6 +66,6 @@ def ask(*command: str) -> str | None:
 def _tasks(batch: Path) -> list[Task]:
     remedy = "Delete it once squeue shows that its jobs have ended."
     return [
-        Task(own, job_name(batch), batch / "logs" / f"{own}_0_log.out", jobs)
-        for own, jobs in files.read_json(batch / "slurm.json", remedy).items()
+        Task(job_id, job_name(batch), batch / "logs" / f"{job_id}_0_log.out", jobs)
+        for job_id, jobs in files.read_json(batch / "slurm.json", remedy).items()
     ]

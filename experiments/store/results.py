@@ -1,64 +1,35 @@
 """Tables, made from the run folders alone."""
 
-import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ..errors import InputError, warn
+from ..errors import DamagedFile, InputError, warn
 from ..settings import identity
-from ..settings.config import OFF, canonical, hashed
+from ..settings.flat import Settings, as_text, canonical
+from . import status
+from .grouping import varying
+from .record import target_label
 from .rundir import RunDir
 
-Settings = Mapping[str, Any]
-# A run, its manifest, and its evaluations by name.
-Stored = tuple[RunDir, Settings, dict[str, Any]]
-
+MEASURED = ("n", "metric", "value", "contexts", "method")
 _NAMED = {"target.name": "target", "model.name": "model", "model.depth": "depth", "seed": "seed"}
-_MEASURED = ["n", "metric", "value", "contexts", "method"]
 
 
-def owner(key: str) -> str:
-    """The key whose value brings this one with it."""
-    section = key.partition(".")[0]
-    switches = {"adversary": "train.adversarial", "construction": "train.init"}
-    return switches.get(section, f"{section}.name")
+class StoredRun(NamedTuple):
+    """A run's folder, its manifest, and its evaluations by name."""
 
-
-def varying(settings: Iterable[Settings]) -> list[str]:
-    """The keys that take several values.
-
-    A key that only some runs have, such as a baseline's, counts only if it differs among them or
-    between runs whose model, target, data or optimizer has the same name.
-    """
-    settings = list(settings)
-    found = []
-    for key in sorted({key for one in settings for key in one}):
-        name = owner(key)
-        having = [one for one in settings if key in one]
-        names = {one.get(name) for one in having}
-        lacking = any(key not in one and one.get(name) in names for one in settings)
-        if lacking or len({as_text(one[key]) for one in having}) > 1:
-            found.append(key)
-    # A new name brings its own `_target_`, so a column for that would say nothing more.
-    pairs = {
-        key: {(one.get(key.replace("_target_", "name")), one.get(key)) for one in settings}
-        for key in found
-        if key.endswith("._target_")
-    }
-    return [k for k in found if k not in pairs or len(dict(pairs[k])) < len(pairs[k])]
-
-
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    run: RunDir
+    manifest: Settings
+    evaluations: dict[str, Any]
 
 
 def table(
     evaluations: Sequence[tuple[str, Settings, list[dict[str, Any]]]],
-    measured: Sequence[str] = _MEASURED,
+    measured: Sequence[str] = MEASURED,
     always: Sequence[str] = (),
 ) -> pd.DataFrame:
     """One row per measured row, from each run's name, settings and rows.
@@ -83,28 +54,69 @@ def table(
     return frame.astype({"depth": "Int64"} | ({"value": float} if "value" in frame else {}))
 
 
-def of_runs(runs: Iterable[Stored]) -> pd.DataFrame:
+def of_runs(runs: Sequence[StoredRun], always: Sequence[str] = ()) -> pd.DataFrame:
     """The content of results.csv: every evaluation of those runs that are finished."""
-    return table(
-        [
-            (run.path.name, OFF | manifest["settings"] | found["settings"], found["rows"])
-            for run, manifest, evaluations in runs
-            for found in evaluations.values()
-        ]
-    )
+    evaluations = []
+    for run, manifest, by_name in runs:
+        if not by_name:
+            continue
+        about = {"parameters": manifest["parameters"], "label": _label(run, manifest["settings"])}
+        for evaluation in by_name.values():
+            settings = identity.OFF | manifest["settings"] | evaluation["settings"]
+            rows = [row | about for row in evaluation["rows"]]
+            evaluations.append((run.path.name, settings, rows))
+    frame = table(evaluations, [*MEASURED, "parameters", "label"], always)
+    # These two come last, so that the columns of the first release keep their places.
+    return frame[[*frame.columns.drop(["parameters", "label"]), "parameters", "label"]]
 
 
-def read_runs(paths: Iterable[Path]) -> list[Stored]:
+def _label(run: RunDir, settings: Settings) -> str:
+    try:
+        return target_label(run.config()["target"], settings)
+    except DamagedFile as error:
+        warn(f"the target's name stands for its label. {error}")
+        return settings["target.name"]
+
+
+def setting_columns(results: pd.DataFrame) -> list[str]:
+    """The columns of results.csv that are there because their setting varies."""
+    return list(results.columns.drop(["run", *_NAMED.values(), *MEASURED, "parameters", "label"]))
+
+
+def find_runs(folders: Iterable[Path]) -> list[Path]:
+    """The runs in folders, each of which is a run, a folder of runs, or an output_dir."""
+    return list(dict.fromkeys(run for folder in folders for run in _runs_in(folder)))
+
+
+def _runs_in(folder: Path) -> list[Path]:
+    if (folder / "manifest.json").exists():
+        return [folder]
+    for parent in (folder / "runs", folder):
+        if any(parent.glob("*/manifest.json")):
+            return sorted(path for path in parent.iterdir() if path.is_dir())
+    if status.trained_nothing(folder):
+        raise InputError(
+            f"The experiment in {folder} trains nothing, so it has no runs to report on. Repeat "
+            "its command to write its tables and figures again."
+        )
+    raise InputError(f"{folder} holds no runs. Pass an output_dir, or folders from its runs/.")
+
+
+def read_runs(
+    paths: Iterable[Path], only: Mapping[str, Sequence[str]] | None = None
+) -> list[StoredRun]:
     """Each run once, since a copy must not count as another seed.
 
     An unfinished run has no evaluations, and a finished one only the newest version of each.
+    `only` names the evaluations to read, by their run's folder.
     """
-    runs: dict[str, Stored] = {}
+    runs: dict[str, StoredRun] = {}
     spellings: dict[str, Settings] = {}
     for run in map(RunDir, paths):
         try:
             manifest = run.manifest()
-            found = run.evaluations() if manifest.get("status") == "finished" else {}
+            names = only[str(run.path)] if only else None
+            evaluations = run.evaluations(names) if manifest.get("status") == "finished" else {}
         except InputError as error:
             warn(f"results.csv leaves a run out. {error}")
             continue
@@ -115,16 +127,16 @@ def read_runs(paths: Iterable[Path]) -> list[Stored]:
         if "data.contents" in (settings := manifest["settings"]):
             # The same data is one setting, wherever its file lay.
             data = {key: value for key, value in settings.items() if key.startswith("data.")}
-            settings.update(spellings.setdefault(canonical(hashed(data)), data))
-        key = canonical(hashed(settings))
-        first, _, known = runs.setdefault(key, (run, manifest, found))
-        if not known:
-            runs[key] = run, manifest, found
-        elif any(known[name] != found[name] for name in found.keys() & known.keys()):
-            warn(f"{run.path} repeats {first.path} with other results, and is left out.")
+            settings.update(spellings.setdefault(canonical(identity.hashed(data)), data))
+        key = canonical(identity.hashed(settings))
+        first = runs.get(key)
+        if first is None or not first.evaluations:
+            runs[key] = StoredRun(run, manifest, evaluations)
+        elif any(first.evaluations.get(name, e) != e for name, e in evaluations.items()):
+            warn(f"{run.path} repeats {first.run.path} with other results, and is left out.")
         else:
-            known.update(found)
-    return [(run, manifest, identity.newest(found)) for run, manifest, found in runs.values()]
+            first.evaluations.update(evaluations)
+    return [run._replace(evaluations=identity.newest(run.evaluations)) for run in runs.values()]
 
 
 def over_seeds(results: pd.DataFrame) -> pd.DataFrame:

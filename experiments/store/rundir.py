@@ -1,7 +1,7 @@
 """One run's folder. docs/run-folders.md describes the format."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -164,10 +164,12 @@ class RunDir:
         """Its `settings` and `rows`, and a study's `tables`."""
         return _read_result(self.path / "evaluations" / f"{name}.json")
 
-    def evaluations(self) -> dict[str, dict[str, Any]]:
-        """All of them by name. A damaged one is left out with a warning."""
+    def evaluations(self, names: Collection[str] | None = None) -> dict[str, dict[str, Any]]:
+        """All of them by name, or those with these names. A damaged one is left out with a warning."""
         evaluations = {}
         for path in sorted((self.path / "evaluations").glob("*.json")):
+            if names is not None and path.stem not in names:
+                continue
             try:
                 evaluations[path.stem] = _read_result(path)
             except DamagedFile as error:

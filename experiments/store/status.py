@@ -4,15 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ..errors import DamagedFile, InputError
 from ..system import files
 from . import queue
+from .record import Record
 from .rundir import RunDir
-
-if TYPE_CHECKING:
-    from ..jobs.plan import Job
 
 _STATES = ("finished", "running", "waiting", "failed")
 
@@ -32,30 +30,30 @@ class State(NamedTuple):
     detail: str = ""
 
 
-def record(jobs: Sequence["Job"]) -> None:
+def record(jobs: Sequence[Record]) -> None:
     """Writes down what the command asks for, so that runs which have not started are known."""
     for folder in {job.config.folder for job in jobs}:
-        own = [job for job in jobs if job.config.folder == folder and job.study.trains]
-        files.write_json(folder / "sweep.json", [_entry(job)._asdict() for job in own])
-        for job in own:
+        trained = [job for job in jobs if job.config.folder == folder and job.trains]
+        files.write_json(folder / "sweep.json", [_entry(job)._asdict() for job in trained])
+        for job in trained:
             for case in filter(None, job.cases):
                 job.run.add_case(case)
 
 
-def log_of(job: "Job") -> Path:
+def log_of(job: Record) -> Path:
     return _log(job.config.folder, job.name)
 
 
-def log_failure(job: "Job", reason: str, traceback: str = "") -> None:
+def log_failure(job: Record, reason: str, traceback: str = "") -> None:
     with suppress(OSError):  # The disk may be full. The reason is printed too.
         files.write(log_of(job), f"{' '.join(reason.splitlines())}\n\n{traceback}")
 
 
-def clear_failure(job: "Job") -> None:
+def clear_failure(job: Record) -> None:
     log_of(job).unlink(missing_ok=True)
 
 
-def of_jobs(jobs: Sequence["Job"]) -> list[State]:
+def of_jobs(jobs: Sequence[Record]) -> list[State]:
     folders = {folder: _Folder(folder) for folder in {job.config.folder for job in jobs}}
     return [folders[job.config.folder].state(_entry(job)) for job in jobs]
 
@@ -94,10 +92,10 @@ def show(output_dir: Path) -> int:
         print(f"This experiment trains nothing. Its results are in {output_dir / 'tables'}.")
     else:
         print(listing([entry.run for entry in entries], states))
-    if live := [f"{own} {state.lower()}" for own, state in (folder.queued or {}).items()]:
-        print(f"Slurm: {', '.join(live[:8])}{', ...' * (len(live) > 8)}")
+    if live := [f"{job_id} {state.lower()}" for job_id, state in (folder.queued or {}).items()]:
+        print(f"Slurm: {', '.join(live[:8])}{', ...' if len(live) > 8 else ''}")
     if dead := folder.dead_search():
-        print(f"failed   the search ended early. {dead.last_words()} Log: {dead.log}")
+        print(f"failed   the search ended early. {dead.why_it_ended()} Log: {dead.log}")
     return int(bool(dead) or any(state.name == "failed" for state in states))
 
 
@@ -128,8 +126,11 @@ class _Folder:
         with suppress(FileNotFoundError):
             reason = log.read_text(errors="replace").partition("\n")[0]
             return State("failed", f"{reason} Log: {log}")
-        step = run.checkpoints.last_step()
-        notes = ["trained"] if run.finished else [f"saved at step {step}"] if step else []
+        notes = []
+        if run.finished:
+            notes.append("trained")
+        elif step := run.checkpoints.last_step():
+            notes.append(f"saved at step {step}")
         notes += [f"{path} is damaged" for path in run.damaged(entry.evaluations)]
         if entry.cluster == "slurm" and (task := self.tasks.get(entry.name)):
             if self.queued is None:
@@ -137,12 +138,12 @@ class _Folder:
             elif task.id in self.queued:
                 notes.append(f"Slurm job {task.id} is {self.queued[task.id].lower()}")
             elif not in_use:
-                reason = f"Slurm job {task.id} ended first. {task.last_words()}".strip()
+                reason = f"Slurm job {task.id} ended first. {task.why_it_ended()}".strip()
                 return State("failed", f"{reason} Log: {task.log}")
         return State("running" if in_use else "waiting", "; ".join(notes))
 
 
-def _entry(job: "Job") -> Entry:
+def _entry(job: Record) -> Entry:
     cluster = job.config.cluster.name
     return Entry(job.name, job.run.path.name, [*job.evaluations], job.validation, cluster)
 

@@ -1,5 +1,5 @@
-"""Studies: what an experiment measures of a trained model, beyond the standard errors."""
+"""Studies: what each experiment measures and draws beyond the standard errors."""
 
-from .base import Findings, Study
+from ..jobs.job import Findings, Study
 
 __all__ = ["Findings", "Study"]

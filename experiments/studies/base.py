@@ -1,8 +1,7 @@
 """What the studies share."""
 
-from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,78 +12,39 @@ from uat_jax import Measure
 from uat_jax.analysis import fit_rate
 
 from ..errors import RunError
-from ..figures import Exhibit
 from ..figures.labels import series
-from ..store.view import View
-from ..training.evaluate import Answers, Exam, Row, in_pieces
+from ..jobs.job import Findings as Findings  # Users' studies may import these two from here.
+from ..jobs.job import Job
+from ..jobs.job import Study as Study
+from ..training.evaluate import Answers, Exam, in_pieces
 from ..training.problem import STUDY, Example, stream
 
-if TYPE_CHECKING:
-    from ..jobs.plan import Job
 
-Table = list[dict[str, Any]]
-
-
-class Findings(NamedTuple):
-    """Rows for results.csv, and tables by name. The run's folder keeps both."""
-
-    rows: list[Row]
-    tables: dict[str, Table]
-
-
-class Study:
-    """A study that adds nothing. A subclass's arguments are the keys under `study`.
-
-    Attributes:
-        shown: The settings, or their first letters, that one figure holds several values of. Any
-            other setting that is swept gets figures of its own.
-        trains: If false, nothing is trained or measured, and `exhibits` does all the work.
-        version: Raise it when a correction changes what `measure` gives. Finished runs are then
-            measured again without training, and tables show only the newest version.
-    """
-
-    shown: ClassVar[tuple[str, ...]] = ("masked", "model.")
-    trains: ClassVar[bool] = True
-    version: ClassVar[int] = 1
-
-    def __init__(self) -> None:
-        pass
-
-    def check(self, job: "Job") -> None:
-        """Raises an InputError, before anything trains, for a job that cannot be measured."""
-
-    def measure(self, job: "Job", params: Any) -> Findings:
-        return Findings([], {})
-
-    def exhibits(self, view: View) -> Iterator[Exhibit]:
-        """Figures and tables, from the findings alone."""
-        yield from ()
-
-    def separates(self, key: str) -> bool:
-        return not key.startswith(self.shown)
-
-
-def study_key(job: "Job") -> PRNGKeyArray:
+def study_key(job: Job) -> PRNGKeyArray:
     """Randomness that all runs share, and that no training has used."""
     return stream(job.config.eval.seed, STUDY)
 
 
-def typical_exam(job: "Job") -> Exam:
+def typical_exam(job: Job) -> Exam:
     return next(exam for exam in job.exams if exam.n == job.typical_size)
 
 
-def questions(job: "Job", mu: Measure, x: Any = None, t: Any = None) -> Example:
+def context(batch: Measure, index: int) -> Measure:
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[index], batch)
+
+
+def questions(job: Job, mu: Measure, x: Any = None, t: Any = None) -> Example:
     """A batch of contexts and queries without answers. With no x, the queries are the atoms."""
     shape, dtype = (mu.points if x is None else x).shape[:2], mu.weights.dtype
     blanks: Any = np.zeros((*shape, job.problem.d_out), dtype), np.ones(shape, dtype)
     return Example(mu, blanks[0], blanks[1], x, t)
 
 
-def model_answers(job: "Job", params: Any, batch: Example) -> Answers:
+def model_answers(job: Job, params: Any, batch: Example) -> Answers:
     return finite(in_pieces(partial(job.learner.predict, params), batch, batch.mu.n), "model")
 
 
-def target_answers(job: "Job", batch: Example) -> Answers:
+def target_answers(job: Job, batch: Example) -> Answers:
     return finite(in_pieces(job.problem.answers, batch, batch.mu.n), "target")
 
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -14,6 +13,7 @@ from pydantic import PositiveInt
 
 from uat_jax import MeasureTransformer
 from uat_jax.attention.kernels import InvalidKernel
+from uat_jax.capabilities import capabilities
 from uat_jax.universality import DistinguishabilityReport, check_feedforward
 from uat_jax.universality.reach import distances
 from uat_jax.universality.stacks import TOLERANCE
@@ -22,14 +22,13 @@ from uat_jax.universality.verdicts import CannotCheck
 from ..data import FileData, Sequences
 from ..errors import InputError
 from ..figures import Canvas, Exhibit
-from ..jobs.plan import Job
-from ..jobs.positions import network
-from ..store.view import View, groups
+from ..jobs.job import Job, Study
+from ..store.view import View
+from ..system.caching import cached
 from ..user.function import UserFunction
-from .base import Study
 from .check_data import check_data
 from .check_report import Result, analytic_advice
-from .lp_error import model_name, parts
+from .lp_error import by_model
 from .mixer_checks import check_mixer, mixer_of
 
 _ROUNDING = 1e-17  # where a gap of 0 is drawn
@@ -46,11 +45,9 @@ class Check(Study):
     trains = False
 
     def exhibits(self, view: View) -> Iterator[Exhibit]:
-        results = [
-            self._kept(", ".join(filter(None, [name, variant])), jobs[0])
-            for name, part in parts(view, model_name).items()
-            for variant, jobs in groups(part.jobs, lambda _: True)
-        ]
+        # A study that trains nothing leaves no folder, so its view always holds live jobs.
+        models = by_model(view, lambda key: True)
+        results = [_check(cast(Job, part.jobs[0]), name) for name, part in models.items()]
         table = pd.DataFrame([result.row() for result in results])
         yield Exhibit(
             "check",
@@ -61,38 +58,32 @@ class Check(Study):
         )
         yield _figure(results)
 
-    def _kept(self, name: str, job: Job) -> Result:
-        """Checked once, though the figure is drawn at each width."""
-        # A job's name holds a file's tokens, but not the labels that a witness quotes.
-        key = name, job.name, job.config.data
-        return job.shared.once(partial(self._result, name, job), "check", *key)
 
-    def _result(self, name: str, job: Job) -> Result:
-        own: Any = job.study  # A sweep over the study's settings gives each job its own.
-        config, source, d = job.config, job.problem.source, job.problem.d
-        if config.masked:
-            raise InputError("The conditions are for unmasked attention. Set masked=false.")
-        if not isinstance(source, Sequences | FileData):
-            raise InputError("The checker takes data=sequences for its hard pairs, or data=file.")
-        model = network(job.learner)
-        mixer = mixer_of(model, config.model)
-        trials = {"max_layers": own.max_layers, "draws": own.draws, "seed": config.seed}
-        data: list[DistinguishabilityReport] = []
-        notes: list[str] = []
-        try:
-            if isinstance(source, FileData):
-                length = getattr(model.blocks[0].attention, "n", None)
-                data, notes = check_data(mixer, source, length, **trials)
-            checks = check_mixer(mixer, config.train.tokens, d, max_tokens=own.max_tokens, **trials)
-            feedforward = check_feedforward(_family(own.feedforward, job), d, seed=config.seed)
-        except (CannotCheck, InvalidKernel) as error:
-            raise InputError(f"model={name}: {error}") from error
-        if config.model.get("layer_norm"):
-            notes.append(
-                "The mixer is checked without its LayerNorm, which the theorem leaves open."
-            )
-        advice = analytic_advice(checks, config.model)
-        return Result(name, checks, feedforward, data, checks.notes + notes, advice)
+@cached  # The figure is drawn at each width.
+def _check(job: Job, name: str) -> Result:
+    study = cast(Check, job.study)  # A sweep over the study's settings gives each job its study.
+    config, source, d = job.config, job.problem.source, job.problem.d
+    if config.masked:
+        raise InputError("The conditions are for unmasked attention. Set masked=false.")
+    if not isinstance(source, Sequences | FileData):
+        raise InputError("The checker takes data=sequences for its hard pairs, or data=file.")
+    model = job.learner.network
+    mixer = mixer_of(model, config.model)
+    trials = {"max_layers": study.max_layers, "draws": study.draws, "seed": config.seed}
+    data: list[DistinguishabilityReport] = []
+    notes: list[str] = []
+    try:
+        if isinstance(source, FileData):
+            length = capabilities(model.blocks[0].attention).n
+            data, notes = check_data(mixer, source, length, **trials)
+        checks = check_mixer(mixer, config.train.tokens, d, max_tokens=study.max_tokens, **trials)
+        feedforward = check_feedforward(_family(study.feedforward, job), d, seed=config.seed)
+    except (CannotCheck, InvalidKernel) as error:
+        raise InputError(f"model={name}: {error}") from error
+    if config.model.get("layer_norm"):
+        notes.append("The mixer is checked without its LayerNorm, which the theorem leaves open.")
+    advice = analytic_advice(checks, config.model)
+    return Result(name, checks, feedforward, data, checks.notes + notes, advice)
 
 
 def _family(code: UserFunction | None, job: Job) -> Any:
@@ -100,11 +91,11 @@ def _family(code: UserFunction | None, job: Job) -> Any:
     if code is not None:
         return code.function if isinstance(code.function, nnx.Module) else code
     keys = ("activation", "layer_norm", "experts", "active_experts")
-    own = {key: job.config.model[key] for key in keys if key in job.config.model}
-    if not own.get("layer_norm") and own.get("experts", 1) == 1:
-        return own.get("activation", "silu")
+    mlp = {key: job.config.model[key] for key in keys if key in job.config.model}
+    if not mlp.get("layer_norm") and mlp.get("experts", 1) == 1:
+        return mlp.get("activation", "silu")
     d = job.problem.d
-    block = MeasureTransformer(d, d, 1, width=d, mlp_dim=4, **own, rngs=nnx.Rngs(0)).blocks[0]
+    block = MeasureTransformer(d, d, 1, width=d, mlp_dim=4, **mlp, rngs=nnx.Rngs(0)).blocks[0]
     return nnx.Sequential(block.mlp_norm, block.mlp)
 
 
@@ -123,7 +114,8 @@ def _figure(results: list[Result]) -> Exhibit:
         columns=["model", "layers", "gap"],
     )
     sparse = [result for result in results if result.mixer.patterns]
-    canvas = Canvas("What the checker saw", bool(len(gaps)) + len(sparse), columns=3, height=2.6)
+    count = len(sparse) if gaps.empty else len(sparse) + 1
+    canvas = Canvas("What the checker saw", count, columns=3, height=2.6)
     panels = list(canvas.panels)
     if len(gaps):
         axes = panels.pop(0)
@@ -141,7 +133,7 @@ def _figure(results: list[Result]) -> Exhibit:
         f"output, with 0 drawn at {_ROUNDING:g}. For a pattern, the layers until token i hears of "
         "token j; white means never. Nothing is trained, and one seed draws the weights."
     )
-    note = f"A gap of 0 is drawn at {_ROUNDING:g}." + " White: never." * bool(sparse)
+    note = f"A gap of 0 is drawn at {_ROUNDING:g}.{' White: never.' if sparse else ''}"
     return Exhibit("gaps", caption, gaps, canvas.finish(note))
 
 

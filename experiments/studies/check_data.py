@@ -60,10 +60,10 @@ def _by_length(source: FileData) -> dict[int, dict[str, Inputs]]:
         if tokens.weights is None or tokens.weights[row] > 0:
             rows[tokens.labels[context]].append(row)
     points = (tokens.points - source.scaling["center"]) / source.scaling["radius"]
-    found: dict[int, dict[str, Inputs]] = defaultdict(dict)
-    for label, own in rows.items():
-        found[len(own)][label] = points[own]
-    return found
+    by_length: dict[int, dict[str, Inputs]] = defaultdict(dict)
+    for label, indices in rows.items():
+        by_length[len(indices)][label] = points[indices]
+    return by_length
 
 
 def _with_labels(report: DistinguishabilityReport, labels: list[str]) -> DistinguishabilityReport:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from uat_jax.attention.kernels import Custom, innermost
-from uat_jax.universality import DistinguishabilityReport, FeedForwardReport, Verdict
+from uat_jax.universality import DistinguishabilityReport, FeedForwardReport, KernelReport, Verdict
 from uat_jax.universality.verdicts import reduction_notes
 
 from ..user.function import UserFunction
@@ -82,7 +82,7 @@ class Result(NamedTuple):
         """In other words than a verdict's, since one check may fail under any verdict."""
         if verdict.met:
             return "passes"
-        if getattr(verdict, "undecided", False):
+        if isinstance(verdict, KernelReport) and verdict.undecided:
             return "inconclusive"
         if isinstance(verdict, DistinguishabilityReport) and self.mixer.too_deep:
             return "inconclusive"
@@ -90,7 +90,9 @@ class Result(NamedTuple):
 
     def _without_reduction_note(self, verdict: Verdict) -> Verdict:
         """The reasons and `advice` say it once, for the command line."""
-        said = reduction_notes(getattr(verdict, "analytic", True), self.mixer.unknown_kernel)
+        if not isinstance(verdict, KernelReport | DistinguishabilityReport):
+            return verdict
+        said = reduction_notes(verdict.analytic, self.mixer.unknown_kernel)
         return replace(verdict, notes=tuple(note for note in verdict.notes if note not in said))
 
     def _all_notes(self) -> list[str]:

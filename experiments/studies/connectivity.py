@@ -11,10 +11,10 @@ from uat_jax.targets import FarthestToken
 from ..errors import InputError
 from ..figures import Canvas, Exhibit
 from ..figures.labels import seeds_note
-from ..jobs.plan import Job
-from ..store.view import View, groups
-from .base import Findings
-from .lp_error import FLOOR_NOTE, LpError, model_name, parts, printable, shade_floor, with_floor
+from ..jobs.job import Findings, Job
+from ..sequence_targets import SequenceTarget
+from ..store.view import View
+from .lp_error import FLOOR_NOTE, LpError, by_model, printable, shade_floor, with_floor
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,8 @@ class Connectivity(LpError):
     shown = ("model.", "target.")
 
     def check(self, job: Job) -> None:
-        if not isinstance(getattr(job.problem.target, "map", None), FarthestToken):
+        target = job.problem.target
+        if not (isinstance(target, SequenceTarget) and isinstance(target.map, FarthestToken)):
             raise InputError("study=connectivity needs target=farthest. Or set study=lp_error.")
 
     def measure(self, job: Job, params: Any) -> Findings:
@@ -31,11 +32,7 @@ class Connectivity(LpError):
 
     def exhibits(self, view: View) -> Iterator[Exhibit]:
         # A panel has one floor, so it holds one pattern and one target.
-        panels = {
-            ", ".join(filter(None, [name, variant])): View(jobs)
-            for name, part in parts(view, model_name).items()
-            for variant, jobs in groups(part.jobs, lambda key: key != "model.depth")
-        }
+        panels = by_model(view, lambda key: key != "model.depth")
         title = f"{view.subject}; n = {view.jobs[0].typical_size}"
         canvas, tables = Canvas(title, len(panels), sharey=True), []
         for axes, (name, part) in zip(canvas.panels, panels.items(), strict=True):

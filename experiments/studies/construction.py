@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache
 from typing import Annotated, Any
 
 import jax
@@ -15,12 +15,12 @@ from uat_jax.analysis import compile_products, recover_measure
 
 from ..figures import Canvas, Exhibit
 from ..figures.labels import seeds_note, split
-from ..jobs.plan import Job
+from ..jobs.job import Findings, Job, Study, Table
 from ..store.view import View
 from ..system.compilation import jit
 from ..training import constructed
 from ..training.evaluate import Row
-from .base import Findings, Study, Table, finite, typical_exam
+from .base import finite, typical_exam
 
 
 @dataclass(frozen=True)
@@ -36,18 +36,18 @@ class Construction(Study):
     shown = ("masked", "model.", "train.init", "construction.")
 
     def measure(self, job: Job, params: Any) -> Findings:
-        tables = job.shared.once(partial(_recovery, self.atoms), "recovery", self.atoms)
+        tables = _recovery(self.atoms)
         if job.config.train.init != "construction":
             return Findings([], tables)
-        fitted, (n, examples, _, method) = constructed.products(job), typical_exam(job)
+        fitted = constructed.products(job.config, job.problem)
+        n, examples, _, method = typical_exam(job)
         with jax.enable_x64(True):
             products, examples = jax.tree.map(_double, (fitted, examples))
-            answer = job.shared.once(lambda: jit(_answers), "answers")
+            answer = jit(_answers)
             network = finite(answer(compile_products(products), examples), "construction")
             gap = np.abs(network - np.asarray(answer(products, examples))).max()
-        error, size = (
-            (examples.share * (y**2).sum(-1)).sum() for y in (network - examples.y, examples.y)
-        )
+        error = (examples.share * ((network - examples.y) ** 2).sum(-1)).sum()
+        size = (examples.share * (examples.y**2).sum(-1)).sum()
         terms, factors = products.b.shape[:2]
         count, shape = len(network), f"{terms} terms of {factors} factors"
         rows = [
@@ -91,6 +91,7 @@ def _answers(f: Any, examples: Any) -> jax.Array:
     return jax.vmap(lambda example: example.answer(f))(examples)
 
 
+@cache
 def _recovery(atoms: int) -> dict[str, Table]:
     rng, c = np.random.default_rng(0), np.linspace(-8, 8, 33)
     with jax.enable_x64(True):
@@ -98,8 +99,9 @@ def _recovery(atoms: int) -> dict[str, Table]:
         points = (np.arange(atoms) + rng.uniform(0.2, 0.8, atoms)) * 2 / atoms - 1
         mu = Measure(points[:, None], rng.dirichlet(np.full(atoms, 4)))
         transform = jit(lambda mu: laplace_transform(mu, np.ones(1), c))
-        found = recover_measure(np.ones((1, 1)), c, np.asarray(transform(mu))[None], atoms)[0]
-        both, distance = {"given": mu, "recovered": found}, wasserstein(mu, found, p=1).value
+        recovered = recover_measure(np.ones((1, 1)), c, np.asarray(transform(mu))[None], atoms)[0]
+        both = {"given": mu, "recovered": recovered}
+        distance = float(wasserstein(mu, recovered, p=1).value)
         return {
             "transform": [
                 {"of": name, "c": scalar, "value": value}
@@ -107,11 +109,9 @@ def _recovery(atoms: int) -> dict[str, Table]:
                 for scalar, value in zip(c, np.asarray(transform(one)), strict=True)
             ],
             "recovery": [
-                {"of": name, "x": x, "weight": weight, "W1": float(distance)}
+                {"of": name, "x": x, "weight": weight, "W1": distance}
                 for name, one in both.items()
-                for x, weight in zip(
-                    np.asarray(one.points)[:, 0], np.asarray(one.weights), strict=True
-                )
+                for x, weight in np.column_stack([one.points, one.weights])
             ],
         }
 
@@ -121,12 +121,12 @@ def _recovery_figure(view: View) -> Exhibit:
     canvas = Canvas("Lemma 1: a measure from its transform", 2)
     left, right = canvas.panels
     for name, look in (("given", {"marker": ""}), ("recovered", {"linestyle": "", "mfc": "none"})):
-        curve, own, style = curves[curves.of == name], atoms[atoms.of == name], canvas.style(name)
+        curve, measure = curves[curves.of == name], atoms[atoms.of == name]
         left.plot(curve.c, curve.value, **canvas.style(name, **look))
         if name == "given":
-            right.vlines(own.x, 0, own.weight, color=style["color"])
+            right.vlines(measure.x, 0, measure.weight, color=canvas.style(name)["color"])
         else:
-            right.plot(own.x, own.weight, **canvas.style(name, **look))
+            right.plot(measure.x, measure.weight, **canvas.style(name, **look))
     left.set(xlabel="$c$", ylabel=r"$L(\mu)(1, c)$")
     right.set(xlabel="$x$", ylabel="weight", xlim=(-1, 1), ylim=(0, None))
     note = f"The two are {atoms.W1.iloc[0]:.0e} apart in W₁."

@@ -1,5 +1,6 @@
 """How the output changes with the context, in the Wasserstein distance."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -18,13 +19,13 @@ from uat_jax.contexts import bouncing
 from ..errors import RunError
 from ..figures import Canvas, Exhibit
 from ..figures.labels import seeds_note, series, split
-from ..jobs.plan import Job
+from ..jobs.job import Findings, Job, Study, Table
 from ..store.view import View
+from ..system.caching import cached
 from ..system.compilation import jit
+from ..training.problem import STUDY, Problem, stream
 from .base import (
-    Findings,
-    Study,
-    Table,
+    context,
     model_answers,
     questions,
     rates,
@@ -41,7 +42,7 @@ _PARTICLES, _SLICES = 2, 16
 
 @dataclass(frozen=True)
 class Continuity(Study):
-    """Measures its `parts`. "regularity" passes an unmasked model by.
+    """Measures its `parts`. "regularity" applies only to a masked model.
 
     Attributes:
         pairs: The pairs of contexts, in "modulus", and at each point of the last two parts.
@@ -63,7 +64,13 @@ class Continuity(Study):
 
     def measure(self, job: Job, params: Any) -> Findings:
         parts = [part for part in self.parts if job.config.masked or part != "regularity"]
-        return Findings([], {part: getattr(self, f"_{part}")(job, params) for part in parts})
+        measures = {
+            "modulus": self._modulus,
+            "lipschitz": self._lipschitz,
+            "dimension": self._dimension,
+            "regularity": self._regularity,
+        }
+        return Findings([], {part: measures[part](job, params) for part in parts})
 
     def _modulus(self, job: Job, params: Any) -> Table:
         """Unseen contexts, each moved by a shift and a scatter of 0.001 to 1."""
@@ -74,7 +81,8 @@ class Continuity(Study):
         points = mu.points + size * (mix * noise[0, :, :1] + (1 - mix) * noise[1])
         nu = mu.replace(points=np.clip(points, -1, 1).astype(mu.points.dtype))
         a, b = (questions(job, one, *_queries(job, mu)) for one in (mu, nu))
-        distances = [_distance(*map(in_space_time, _pair(mu, nu, i))) for i in range(self.pairs)]
+        pairs = [(context(mu, i), context(nu, i)) for i in range(self.pairs)]
+        distances = [_distance(in_space_time(one), in_space_time(other)) for one, other in pairs]
         maps = {
             "target": partial(target_answers, job),
             "model": partial(model_answers, job, params),
@@ -88,30 +96,27 @@ class Continuity(Study):
         ]
 
     def _lipschitz(self, job: Job, params: Any) -> Table:
-        contexts = typical_exam(job).judged.mu
-
-        def steepest(f: Partial) -> list[float]:
-            return [
-                local_lipschitz(
-                    f,
-                    jax.tree.map(lambda a, i=i: a[i], contexts),
-                    key=study_key(job),
-                    radius=self.radius,
-                    steps=self.steps,
-                ).constant
-                for i in range(min(self.centres, len(contexts.points)))
-            ]
-
-        target = partial(steepest, job.problem.argument)
-        found = {
-            "target": job.shared.once(target, id(typical_exam(job)), repr(self)),
-            "model": steepest(job.learner.argument(params)),
+        centres = typical_exam(job).judged.mu, job.config.eval.seed
+        constants = {
+            "target": self._target_constants(job.problem, *centres),
+            "model": self._constants(job.learner.argument(params), *centres),
         }
         return [
             {"of": name, "context": i, "value": value or np.nan}
-            for name, values in found.items()
+            for name, values in constants.items()
             for i, value in enumerate(values)
         ]
+
+    @cached
+    def _target_constants(self, problem: Problem, contexts: Measure, seed: int) -> list[float]:
+        return self._constants(problem.argument, contexts, seed)
+
+    def _constants(self, f: Partial, contexts: Measure, seed: int) -> list[float]:
+        search = partial(
+            local_lipschitz, key=stream(seed, STUDY), radius=self.radius, steps=self.steps
+        )
+        count = min(self.centres, len(contexts.points))
+        return [search(f, context(contexts, i)).constant for i in range(count)]
 
     def _dimension(self, job: Job, params: Any) -> Table:
         """Two samples of the uniform measure, padded to one size so that one program serves all."""
@@ -132,8 +137,10 @@ class Continuity(Study):
             )
             mu, nu = in_space_time(mu), in_space_time(nu)
             # On a line W₂ varies most from draw to draw, and costs least.
-            count = self.pairs if mu.d == 1 else -(-self.pairs // 8)
-            distances = np.array([[_distance(*_pair(mu, nu, i))] for i in range(count)])
+            count = self.pairs if mu.d == 1 else math.ceil(self.pairs / 8)
+            distances = np.array(
+                [[_distance(context(mu, i), context(nu, i))] for i in range(count)]
+            )
             table += [
                 {"of": "W2", "n": n, "value": rms(distances)},
                 {"of": "output", "n": n, "value": rms(a - b)},
@@ -142,19 +149,18 @@ class Continuity(Study):
 
     def _regularity(self, job: Job, params: Any) -> Table:
         keys, table = jax.random.split(study_key(job), self.pairs), []
-        draw = jit(
-            jax.vmap(
-                lambda k, c, s: bouncing(k, job.problem.d, _PARTICLES, _SLICES, c, s),
-                (0, None, None),
-            )
-        )
+
+        def draw_one(key: jax.Array, speed: float, sigma: float) -> Measure:
+            return bouncing(key, job.d, _PARTICLES, _SLICES, speed, sigma)
+
+        draw = jit(jax.vmap(draw_one, (0, None, None)))
         for speed in self.speeds:
             for sigma in self.sigmas:
                 mu = jax.device_get(draw(keys, speed, sigma))
                 x = _queries(job, mu, mu.n)[0] if job.config.eval.queries == "domain" else mu.points
                 batch = questions(job, mu, x, mu.times)
                 gaps = model_answers(job, params, batch) - target_answers(job, batch)
-                few = [regularity(_pair(mu, mu, i)[0]) for i in range(min(8, self.pairs))]
+                few = [regularity(context(mu, i)) for i in range(min(8, self.pairs))]
                 constants = dict(zip(("C", "sigma"), np.max(few, 0).round(3), strict=True))
                 errors = {"RMSE": rms(gaps), "largest error": np.linalg.norm(gaps, axis=-1).max()}
                 table += [{"metric": k, **constants, "value": v} for k, v in errors.items()]
@@ -185,10 +191,6 @@ def _queries(job: Job, mu: Measure, m: int = _QUERIES) -> tuple[np.ndarray, np.n
     """Points of Ω for each context, at a time when they see all of it."""
     x = _rng(job).uniform(-1, 1, (len(mu.points), m, mu.d)).astype(mu.points.dtype)
     return x, None if mu.times is None else np.max(mu.times, 1, keepdims=True).repeat(m, 1)
-
-
-def _pair(mu: Measure, nu: Measure, i: int) -> tuple[Measure, Measure]:
-    return jax.tree.map(lambda a: np.asarray(a)[i], (mu, nu))
 
 
 def _distance(mu: Measure, nu: Measure) -> float:

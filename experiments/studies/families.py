@@ -2,20 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import pandas as pd
+from flax import nnx
 
 from ..figures import Canvas, Exhibit
 from ..figures.labels import group_symbol, seeds_note
-from ..jobs.plan import Job
-from ..jobs.positions import network
+from ..jobs.job import Findings, Job
 from ..models import is_ours
+from ..settings.components import Component, builder
+from ..store.record import Record
 from ..store.view import View
-from .base import Findings
-from .lp_error import LpError, measured, model_name, parts, printable
-from .mixer_checks import check_mixer, mixer_of, uses_key_dim
+from ..system.caching import cached
+from ..user.arguments import UserCode
+from .lp_error import LpError, by_model, measured, printable
+from .mixer_checks import MixerChecks, check_mixer, mixer_of, uses_key_dim
 
 _SIZES = {"depth", "width", "heads", "key_dim", "value_dim", "mlp_dim", "extra_mlps"}
 _LINES_IN_A_PANEL = 4
@@ -30,31 +32,30 @@ class Families(LpError):
         return super().separates(key) or key == "target.name"
 
     def check(self, job: Job) -> None:
-        mixer_of(network(job.learner), job.config.model)
+        mixer_of(job.learner.network, job.config.model)
 
     def measure(self, job: Job, params: Any) -> Findings:
-        n, d = job.typical_size, job.problem.d
-        mixer = mixer_of(network(job.learner), job.config.model)
         ignored = _ignored_settings(job)
-        settings = {
-            key: value
-            for key, value in job.settings.items()
-            if key.startswith("model.") and key not in ignored
-        }
-        checks = job.shared.once(partial(check_mixer, mixer, n, d), "mixer", settings, n, d)
-        row = checks.row() | {"positional": "order" in network(job.learner).breaks}
+        model = {k: v for k, v in job.config.model.items() if f"model.{k}" not in ignored}
+        checks = self._checks(model, job.code.get("model"), job.typical_size, job.d)
+        row = checks.row() | {"positional": "order" in job.learner.network.breaks}
         return Findings(super().measure(job, params).rows, {"verdict": [row]})
 
+    @cached
+    def _checks(self, model: Component, code: UserCode | None, n: int, d: int) -> MixerChecks:
+        make = builder("model", model, code=code)
+        network = nnx.eval_shape(lambda: make(d=d, d_out=d, rngs=nnx.Rngs(0)))
+        return check_mixer(mixer_of(network, model), n, d)
+
     def exhibits(self, view: View) -> Iterator[Exhibit]:
-        models = parts(view, model_name)
+        models = by_model(view)
         verdicts = pd.concat(_verdicts(part).assign(model=name) for name, part in models.items())
         errors = {name: measured(part).assign(model=name) for name, part in models.items()}
         everything = pd.concat(errors.values())
 
         panels = [
             names[start : start + _LINES_IN_A_PANEL]
-            for _, rows in verdicts.groupby("positional", sort=False)
-            for names in [list(dict.fromkeys(rows.model))]
+            for names in verdicts.groupby("positional", sort=False).model.unique()
             for start in range(0, len(names), _LINES_IN_A_PANEL)
         ]
         title = f"Target: {view.subject}; n = {view.jobs[0].typical_size}"
@@ -72,8 +73,9 @@ class Families(LpError):
 
         table = printable(everything).dropna(axis=1, how="all")
         if "seeds" not in table and not table.duplicated(["model", "depth"]).any():
-            wide = table.pivot(index="model", columns="depth", values="lp_error").loc[list(models)]
-            table = wide.add_prefix("depth ").reset_index()
+            wide = table.pivot(index="model", columns="depth").loc[list(models)]
+            sizes = wide.parameters.add_prefix("parameters at depth ")
+            table = wide.lp_error.add_prefix("depth ").join(sizes).reset_index()
         yield Exhibit("families_errors", f"{title}: lp_error. {note}", table)
         caption = (
             "Whether each family distinguishes tokens, for which group, and with how many mixing "
@@ -84,7 +86,7 @@ class Families(LpError):
         yield Exhibit("verdicts", caption, table[[*first, *table.columns.drop(first)]])
 
 
-def _ignored_settings(job: Job) -> set[str]:
+def _ignored_settings(job: Record) -> set[str]:
     """The sizes that cannot change a verdict, since the checker builds mixers of its own sizes."""
     model = job.config.model
     if not is_ours(model):  # It may make its mixer from any of them.

@@ -1,6 +1,5 @@
 """The error below which a model cannot get on a target on sequences."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,9 +19,9 @@ from uat_jax.universality import Group
 from uat_jax.universality.pattern import pattern_group
 
 from ..data import Sequences
-from ..jobs.plan import Job
-from ..jobs.positions import network
+from ..jobs.job import Job
 from ..sequence_targets import SequenceTarget
+from ..system.caching import cached
 from .base import typical_exam
 
 SAMPLES = 32_768
@@ -43,7 +42,7 @@ class Bound(NamedTuple):
 
 def structure(job: Job) -> tuple[Group, PatternLike | None] | None:
     """The model's group, and its pattern if it is sparse. None if neither is certain."""
-    model = network(job.learner)
+    model = job.learner.network
     if not isinstance(model, MeasureTransformer):
         return None
     mixers: list[Any] = [block.attention for block in model.blocks]
@@ -73,10 +72,8 @@ def bound(job: Job) -> Bound | None:
     if isinstance(target.map, FarthestToken):
         if pattern is None:
             return None
-        return _reach(target.map, pattern, len(network(job.learner).blocks), points)
-    numerics = job.config.x64, job.config.precision
-    key = target.map.matrix.tolist(), group.generators, points.shape, numerics
-    return job.shared.once(partial(_symmetry, target.map, group, points.shape), "floor", *key)
+        return _reach(target.map, pattern, len(job.learner.network.blocks), points)
+    return _symmetry(target.map, group, points.shape)
 
 
 def _reach(target: FarthestToken, pattern: PatternLike, depth: int, points: np.ndarray) -> Bound:
@@ -87,6 +84,7 @@ def _reach(target: FarthestToken, pattern: PatternLike, depth: int, points: np.n
     return Bound(value, STANDARD_ERRORS * error, "exact")
 
 
+@cached
 def _symmetry(target: Equivariant, group: Group, shape: tuple[int, ...]) -> Bound:
     if all(g in target.group for g in group.generators):
         return Bound(0, 0, "exact")

@@ -8,18 +8,21 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 
 from uat_jax import Measure, causality_violations
 from uat_jax.analysis import floor, twins
+from uat_jax.capabilities import capabilities
 
 from ..errors import InputError
 from ..figures import Canvas, Exhibit
 from ..figures.labels import seeds_note, split
-from ..jobs.plan import Job
+from ..figures.tables import labelled
+from ..jobs.job import Findings, Job, Study
 from ..store.view import View
+from ..system.caching import cached
 from ..training.evaluate import Row, in_pieces
-from .base import Findings, Study, finite, questions
+from ..training.problem import Problem
+from .base import finite, questions
 
 _ROUNDING = 1e-4  # beside the target's size: less than this proves nothing
 
@@ -39,42 +42,31 @@ class Limits(Study):
         pairs = twins(job.problem.d, n, masked)
         mu, atoms = jax.tree.map(lambda *a: np.concatenate(a), *pairs.values())
         batch, rows = questions(job, mu), np.arange(len(atoms))
-        model, target = (
-            finite(in_pieces(f, batch, n)[rows, atoms], who).reshape(len(pairs), 2, -1)
-            for who, f in (
-                ("model", partial(job.learner.predict, params)),
-                ("target", job.problem.answers),
-            )
-        )
-        floors, errors = (
-            np.asarray(floor(jnp.asarray(target))),
-            np.linalg.norm(model - target, axis=-1).max(1),
-        )
+
+        def at_twins(f: Any, who: str) -> np.ndarray:
+            return finite(in_pieces(f, batch, n)[rows, atoms], who).reshape(len(pairs), 2, -1)
+
+        model = at_twins(partial(job.learner.predict, params), "model")
+        target = at_twins(job.problem.answers, "target")
+        errors = np.linalg.norm(model - target, axis=-1).max(1)
+        floors = np.asarray(floor(jnp.asarray(target)))
         floors = np.where(floors > _ROUNDING * np.abs(target).max(), floors, 0)
         # Twins that this model can tell apart prove nothing, and are shown if no others do.
-        free = getattr(job.learner.model(params), "breaks", ())
+        free = capabilities(job.learner.model(params)).breaks
         proven = np.where([law in free for law in pairs], 0, floors)
         best = next((a for a in (proven, floors) if a.any()), errors).argmax()
-        law, bound, error = (
-            list(pairs)[best] if floors.any() else "none",
-            proven[best],
-            errors[best],
-        )
-        found = [
-            Row(n, metric, value, 2, f"law broken: {law}")
-            for metric, value in (("witness_error", error), ("floor", bound))
+        method = f"law broken: {list(pairs)[best] if floors.any() else 'none'}"
+        measured = [
+            Row(n, "witness_error", errors[best], 2, method),
+            Row(n, "floor", proven[best], 2, method),
         ]
-        if not masked:
-            return Findings(found, {})
-        gaps = job.shared.once(
-            partial(_conditions, job), "conditions", id(job.problem), job.config.eval.seed
-        )
-        return Findings(found, {"conditions": [gaps]})
+        tables = {"conditions": [_conditions(job.problem, job.config.eval.seed)]} if masked else {}
+        return Findings(measured, tables)
 
     def exhibits(self, view: View) -> Iterator[Exhibit]:
         metrics = view.metrics("masked")
         metrics = metrics[metrics.metric.isin(["witness_error", "floor"])]
-        metrics = _by_label(metrics).drop(columns="contexts")
+        metrics = labelled(metrics).drop(columns="contexts")
         panels = list(split(metrics, "target"))
         canvas = Canvas("Errors and their proven floors", len(panels))
         for axes, (title, rows) in zip(canvas.panels, panels, strict=True):
@@ -104,15 +96,11 @@ class Limits(Study):
             )
             table = table.drop(columns=["run", "model", "depth", "seed"])
             table = table.filter(regex=r"^target|^causality$|^identifiability$").drop_duplicates()
-            yield Exhibit("conditions", caption, _by_label(table))
+            yield Exhibit("conditions", caption, labelled(table))
 
 
-def _by_label(table: pd.DataFrame) -> pd.DataFrame:
-    labels = table.get("target.label", table.target)
-    return table.assign(target=labels).drop(columns="target.label", errors="ignore")
-
-
-def _conditions(job: Job) -> dict[str, float]:
-    rng = np.random.default_rng(job.config.eval.seed)
-    mu = Measure(rng.uniform(-1, 1, (8, job.problem.d)), rng.uniform(0.5, 2, 8), np.arange(8) / 7)
-    return causality_violations(job.problem.target, mu)
+@cached
+def _conditions(problem: Problem, seed: int) -> dict[str, float]:
+    rng = np.random.default_rng(seed)
+    mu = Measure(rng.uniform(-1, 1, (8, problem.d)), rng.uniform(0.5, 2, 8), np.arange(8) / 7)
+    return causality_violations(problem.target, mu)

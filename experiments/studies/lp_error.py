@@ -12,11 +12,12 @@ from pydantic import Field
 
 from ..figures import Canvas, Exhibit
 from ..figures.labels import seeds_note
-from ..jobs.plan import Job
+from ..jobs.job import Findings, Job, Study
+from ..store.grouping import groups, join
+from ..store.record import Record
 from ..store.view import View
 from ..training.evaluate import Row, in_pieces, lp_error
 from . import floors
-from .base import Findings, Study
 
 FLOOR_NOTE = (
     f"Each floor is lowered by {floors.STANDARD_ERRORS} standard errors of the measurement, so "
@@ -53,8 +54,8 @@ class LpError(Study):
         """One panel of errors against a column of `errors`, and its table."""
         rows = self.errors(view)
         canvas = Canvas(view.subject, 1, height=2.8)
-        for model, own in rows.groupby("model", sort=False):
-            canvas.lines(canvas.panels[0], own, x, name=str(model))
+        for model, line in rows.groupby("model", sort=False):
+            canvas.lines(canvas.panels[0], line, x, name=str(model))
         canvas.panels[0].set(xlabel=x_label, ylabel=self.label)
         caption = f"{view.subject}: lp_error at the training size. {seeds_note(rows)}"
         yield Exhibit(name, caption, rows, canvas.finish(seeds_note(rows)))
@@ -89,15 +90,17 @@ def printable(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.rename(columns={"median": "lp_error"})
 
 
-def parts(view: View, name: Callable[[Job], str]) -> dict[str, View]:
-    """The view's jobs by a name, in the sweep's order."""
-    names = dict.fromkeys(map(name, view.jobs))
-    return {n: View([job for job in view.jobs if name(job) == n], view.variant) for n in names}
-
-
-def model_name(job: Job) -> str:
-    code = job.code.get("model")
-    return job.config.model["name"] + (f" ({code.name})" if code else "")
+def by_model(view: View, separates: Callable[[str], bool] = lambda key: False) -> dict[str, View]:
+    """The jobs by their model, and by the settings that `separates` accepts, in the sweep's order."""
+    models: dict[str, list[Record]] = {}
+    for job in view.jobs:
+        name, code = job.config.model["name"], job.code_names.get("model")
+        models.setdefault(f"{name} ({code})" if code else name, []).append(job)
+    return {
+        join(name, variant): View(members, view.variant)
+        for name, jobs in models.items()
+        for variant, members in groups(jobs, separates)
+    }
 
 
 def shade_floor(axes: Axes, places: Any, heights: Any, width: float = 1) -> None:

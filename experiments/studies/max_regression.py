@@ -16,13 +16,14 @@ from ..errors import InputError
 from ..figures import Canvas, Exhibit
 from ..figures.labels import seeds_note
 from ..figures.style import literal
-from ..jobs.plan import Job
-from ..settings.config import flatten
-from ..store.results import as_text
-from ..store.view import View, groups
+from ..jobs.job import Findings, Job, Study
+from ..settings.flat import as_text, flatten
+from ..store.grouping import groups, join
+from ..store.record import Record
+from ..store.view import View
 from ..training.evaluate import Row
 from ..training.problem import Example
-from .base import Findings, Study, model_answers, questions, study_key, target_answers
+from .base import model_answers, questions, study_key, target_answers
 
 SOURCE = "Lee et al. 2019, Table 1"
 
@@ -90,13 +91,13 @@ class MaxRegression(Study):
     def measure(self, job: Job, params: Any) -> Findings:
         n, settings = job.config.train.tokens, job.config.eval
         count = max(1, min(settings.contexts, settings.tokens // n**2))
-        sets = job.shared.once(lambda: _sets(job, n, count), "sets", id(job.problem), n, settings)
+        sets = _sets(job, n, count)
         errors = dict(enumerate(_errors(job, params, sets).reshape(n, count), 1))
         pooled = float(np.mean([*errors.values()]))
         errors |= {exam.n: _errors(job, params, exam.atoms) for exam in job.exams if exam.n > n}
         by_size = [
-            {"n": size, "extrapolated": size > n, "value": own.mean(), "contexts": len(own)}
-            for size, own in errors.items()
+            {"n": size, "extrapolated": size > n, "value": values.mean(), "contexts": len(values)}
+            for size, values in errors.items()
         ]
         # No one size stands for the row, so its n is empty.
         row = Row(math.nan, "mae", pooled, n * count, f"sizes 1 to {n} pooled; units of [0, 100]")
@@ -104,9 +105,9 @@ class MaxRegression(Study):
 
     def exhibits(self, view: View) -> Iterator[Exhibit]:
         models = dict(_models(view))
-        table = pd.DataFrame([_comparison(name, own) for name, own in models.items()])
+        table = pd.DataFrame([_comparison(name, part) for name, part in models.items()])
         n, note = view.jobs[0].config.train.tokens, seeds_note(table)
-        title = f"Max regression{f' ({view.variant})' * bool(view.variant)}"
+        title = f"Max regression ({view.variant})" if view.variant else "Max regression"
         departures = _departures(view.jobs[0])
         caption = (
             f"{title}: mean absolute error on {table.pop('sets').min():,} fresh sets of 1 to {n} "
@@ -120,9 +121,10 @@ class MaxRegression(Study):
         bars = f"{note} The published bars are the paper's ±."
         yield Exhibit("mae", f"{caption} {bars} {departures}", table, _beside(title, table, bars))
 
-        sizes = pd.concat(own.summary("mae_by_size").assign(model=m) for m, own in models.items())
+        sizes = pd.concat(v.summary("mae_by_size").assign(model=m) for m, v in models.items())
         sizes = sizes[["model", "n", "extrapolated", "contexts", "median", "min", "max", "seeds"]]
-        note += f" Grey: sets larger than the {n} trained on." * bool(sizes.extrapolated.any())
+        if sizes.extrapolated.any():
+            note += f" Grey: sets larger than the {n} trained on."
         caption = f"{title}: mean absolute error by the set's size, in the units of [0, 100]."
         figure = _by_size(title, sizes, n, note)
         yield Exhibit("mae_by_size", f"{caption} {note} {departures}", sizes, figure)
@@ -148,16 +150,16 @@ def _models(view: View) -> Iterator[tuple[str, View]]:
     names = {job.config.model["name"] for job in view.jobs}
     # One order, and so the same colours, whether the jobs come from a command or from folders.
     for name in [*filter(names.__contains__, PUBLISHED), *sorted(names - PUBLISHED.keys())]:
-        own = [job for job in view.jobs if job.config.model["name"] == name]
-        for label, jobs in groups(own, lambda key: key.startswith("model.")):
-            yield ", ".join(filter(None, [name, label])), View(jobs)
+        of_model = [job for job in view.jobs if job.config.model["name"] == name]
+        for label, jobs in groups(of_model, lambda key: key.startswith("model.")):
+            yield join(name, label), View(jobs)
 
 
 def _comparison(name: str, view: View) -> dict[str, Any]:
     rows, job = view.metrics(), view.jobs[0]
     ours = rows[rows.metric == "mae"].iloc[0]
-    row = {"model": name, "mae": ours["median"], "min": ours["min"], "max": ours["max"]}
-    row |= {"seeds": ours.seeds, "sets": ours.contexts}
+    row = {"model": name, "parameters": job.parameters, "mae": ours["median"]}
+    row |= {"min": ours["min"], "max": ours["max"], "seeds": ours.seeds, "sets": ours.contexts}
     if (theirs := PUBLISHED.get(job.config.model["name"])) is None:
         return row | {"published": None, "tolerance": None, "source": None, "verdict": None}
     fixed = _PROTOCOL | {f"model.{key}": value for key, value in theirs.model.items()}
@@ -175,7 +177,7 @@ def _printable(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(published=[None if pd.isna(a) else f"{a:g} ± {b / 2:g}" for a, b in pairs])
 
 
-def _changed(job: Job, published: dict[str, Any]) -> list[str]:
+def _changed(job: Record, published: dict[str, Any]) -> list[str]:
     settings = flatten(job.config.model_dump(mode="json"))  # `job.settings` lacks selected keys.
     return [
         f"{key}={as_text(settings[key])} in place of {as_text(value)}"
@@ -184,14 +186,14 @@ def _changed(job: Job, published: dict[str, Any]) -> list[str]:
     ]
 
 
-def _departures(job: Job) -> str:
-    found = [
+def _departures(job: Record) -> str:
+    departures = [
         "the networks see the numbers mapped to [−1, 1]",
         "weights start Gaussian",
         "the Set Transformer is built from Γ, after an affine lift and without LayerNorm",
         *_changed(job, _PROTOCOL | _DETAILS),
     ]
-    return f"Departures from the published protocol: {'; '.join(found)}."
+    return f"Departures from the published protocol: {'; '.join(departures)}."
 
 
 def _beside(title: str, table: pd.DataFrame, note: str) -> Figure:
@@ -217,8 +219,8 @@ def _beside(title: str, table: pd.DataFrame, note: str) -> Figure:
 def _by_size(title: str, sizes: pd.DataFrame, trained: int, note: str) -> Figure:
     canvas = Canvas(title, 1, height=2.6)
     axes = canvas.panels[0]
-    for name, own in sizes.groupby("model", sort=False):
-        canvas.lines(axes, own, "n", "extrapolated", name=str(name))
+    for name, rows in sizes.groupby("model", sort=False):
+        canvas.lines(axes, rows, "n", "extrapolated", name=str(name))
     if sizes.extrapolated.any():
         ends = axes.get_xlim()
         axes.axvspan(trained, ends[1], color="0.93", lw=0, zorder=0)

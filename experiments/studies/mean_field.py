@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache
 from typing import Annotated, Any, NamedTuple
 
 import jax
@@ -20,11 +20,12 @@ from uat_jax.contexts import Continuous, Gaussian, smooth
 from ..errors import InputError, warn
 from ..figures import Canvas, Exhibit
 from ..figures.labels import seeds_note, split
-from ..jobs.plan import Job
+from ..jobs.job import Findings, Job, Study, Table
 from ..store.view import View
+from ..system.caching import cached
 from ..system.compilation import jit
 from ..training.evaluate import Row, contexts_at_once
-from .base import Findings, Study, Table, finite, rates, rms, study_key
+from .base import finite, rates, rms, study_key
 
 _QUERIES = 16
 _LOWEST_ORDER = 4
@@ -65,67 +66,54 @@ class MeanField(Study):
     def measure(self, job: Job, params: Any) -> Findings:
         d, order = job.problem.d, self._order(job.problem.d)
         keys = jax.random.split(study_key(job), (self.measures, 3))
-        family = _Family(
-            d, self.sigma if job.config.masked else None, self.t, job.config.eval.queries
-        )
-        limit, sampled = job.shared.once(
-            lambda: (
-                jit(family.limit, static_argnums=(2, 3)),
-                jit(family.sampled, static_argnums=(2, 3)),
-            ),
-            "mean field",
-            id(job.problem),
-            family,
-        )
+        sigma = self.sigma if job.config.masked else None
+        limit, sampled = self._compiled(_Family(d, sigma, self.t, job.config.eval.queries))
         model, target = job.learner.argument(params), job.problem.argument
         rule = order, self.slices
         coarser = order * 3 // 4, self.slices // 2
-        own, own_check = (finite(limit(model, keys, *r), "model") for r in (rule, coarser))
-        truth, check = (finite(limit(target, keys, *r), "target") for r in (rule, coarser))
-        doubt = max(rms(own - own_check), rms(truth - check))
+        ours, ours_coarse = (finite(limit(model, keys, *r), "model") for r in (rule, coarser))
+        truth, truth_coarse = (finite(limit(target, keys, *r), "target") for r in (rule, coarser))
+        doubt, error = max(rms(ours - ours_coarse), rms(truth - truth_coarse)), rms(ours - truth)
 
         method, count = f"quadrature of order {order}", self.measures
         rows = [
-            Row(math.inf, "total_rmse", rms(own - truth), count, method),
-            Row(math.inf, "rel_rmse", rms(own - truth) / (rms(truth) or math.nan), count, method),
+            Row(math.inf, "total_rmse", error, count, method),
+            Row(math.inf, "rel_rmse", error / (rms(truth) or math.nan), count, method),
             Row(math.inf, "quadrature_rmse", doubt, count, f"against order {coarser[0]}"),
         ]
         for n in sorted(set(self.sizes)):
             answers = finite(sampled(model, keys, n, self.repeats), "model")
             rows += [
                 Row(n, metric, rms(answers - reference[:, None]), count * self.repeats, method)
-                for metric, reference in (("sampling_rmse", own), ("total_rmse", truth))
+                for metric, reference in (("sampling_rmse", ours), ("total_rmse", truth))
             ]
         if doubt > _DOUBT * min(row.value for row in rows if row.metric in _NAMES):
             warn(
                 f"{job.run.path.name}: the quadrature is good to only about {doubt:.1e}, which "
                 "shows in the errors. Raise study.order, study.nodes or study.slices."
             )
-        gaussian = job.shared.once(partial(_gaussian, self.gaussian_orders), self.gaussian_orders)
-        return Findings(rows, {"gaussian": gaussian})
+        return Findings(rows, {"gaussian": _gaussian(tuple(self.gaussian_orders))})
+
+    @cached
+    def _compiled(self, family: "_Family") -> tuple[Any, Any]:
+        return jit(family.limit, static_argnums=(2, 3)), jit(family.sampled, static_argnums=(2, 3))
 
     def exhibits(self, view: View) -> Iterator[Exhibit]:
         metrics = view.metrics("masked")
         errors = metrics[metrics.metric.isin(_NAMES)]
-        finite_n = np.isfinite(errors.n.astype(float))
         panels = list(split(errors, "masked"))
         canvas = Canvas(view.subject, len(panels), sharey=True)
         for axes, (title, rows) in zip(canvas.panels, panels, strict=True):
+            is_finite = np.isfinite(rows.n.astype(float))
             for metric, name in _NAMES.items():
-                canvas.lines(
-                    axes, rows[finite_n[rows.index] & (rows.metric == metric)], "n", name=name
-                )
-            canvas.lines(
-                axes, rows[~finite_n[rows.index]].assign(n=np.nan), "n", name="model's own"
-            )
-            doubt = metrics[
-                (metrics.metric == "quadrature_rmse") & (metrics.masked == rows.masked.iloc[0])
-            ]["max"].max()
+                canvas.lines(axes, rows[is_finite & (rows.metric == metric)], "n", name=name)
+            canvas.lines(axes, rows[~is_finite].assign(n=np.nan), "n", name="model's own")
+            quadrature = metrics[metrics.metric == "quadrature_rmse"]
+            doubt = quadrature["max"][quadrature.masked == rows.masked.iloc[0]].max()
             if doubt > _DOUBT * rows["min"].min():
                 axes.axhspan(0, doubt, color="0.85", lw=0, zorder=0, label="quadrature's own error")
-            axes.set(
-                xlabel="tokens $n$", title=title + f", at $t = {self.t:g}$" * (title == "masked")
-            )
+            when = f", at $t = {self.t:g}$" if title == "masked" else ""
+            axes.set(xlabel="tokens $n$", title=title + when)
         canvas.panels[0].set(ylabel="RMSE")
         caption = (
             f"{view.subject}: the model on n samples of a continuous μ, against the model on μ "
@@ -186,7 +174,8 @@ class _Family(NamedTuple):
         return jax.lax.map(one, keys)
 
 
-def _gaussian(orders: list[int]) -> Table:
+@cache
+def _gaussian(orders: tuple[int, ...]) -> Table:
     with jax.enable_x64(True):
         rngs, x = nnx.Rngs(0), np.random.default_rng(0).uniform(-1, 1, (_QUERIES, 2))
         layers = [MeasureAttention(2, 2, 2, 2, method="dense", rngs=rngs) for _ in range(3)]
@@ -194,10 +183,7 @@ def _gaussian(orders: list[int]) -> Table:
         exact = np.asarray(jit(lambda: gaussian.through(layers, x)[1])())
         rules = [gaussian.continuous().quadrature(order) for order in orders]
         network, size = jit(lambda mu: compose(*layers[::-1])(mu, x)), max(orders, default=0) ** 2
-        return [
-            {
-                "order": order,
-                "error": np.abs(network(mu.padded(size)) - exact).max() / np.abs(exact).max(),
-            }
-            for order, mu in zip(orders, rules, strict=True)
+        errors = [
+            np.abs(network(mu.padded(size)) - exact).max() / np.abs(exact).max() for mu in rules
         ]
+    return [{"order": order, "error": error} for order, error in zip(orders, errors, strict=True)]

@@ -12,6 +12,7 @@ from uat_jax import MeasureAttention, MeasureTransformer
 from uat_jax.attention import CircularConvolution, KernelAttention, SparseAttention, kernels
 from uat_jax.attention.mixer import MixerFactory, build_mixer
 from uat_jax.attention.patterns import Pattern
+from uat_jax.capabilities import capabilities
 from uat_jax.universality import (
     DistinguishabilityReport,
     EquivarianceReport,
@@ -90,8 +91,8 @@ class MixerChecks:
 
     @property
     def verdicts(self) -> list[Verdict]:
-        found = (self.pattern, self.kernel, self.pairs, self.equivariance)
-        return [verdict for verdict in found if verdict is not None]
+        reports = (self.pattern, self.kernel, self.pairs, self.equivariance)
+        return [verdict for verdict in reports if verdict is not None]
 
     def conclusion(self) -> tuple[str, int | None, str]:
         """Whether it distinguishes tokens, with how many layers, and on what basis."""
@@ -104,11 +105,8 @@ class MixerChecks:
         if self.kernel:
             verdict = {True: MET, None: IF_ANALYTIC, False: PAIRS_ONLY}[self.kernel.analytic]
             if self.pattern:
-                return (
-                    verdict,
-                    self.pattern.layers,
-                    f"{self.pattern_evidence} pattern, numerical kernel",
-                )
+                evidence = f"{self.pattern_evidence} pattern, numerical kernel"
+                return verdict, self.pattern.layers, evidence
             return verdict, 1, "numerical"
         if self.pairs:
             return MET if self.pairs.analytic else PAIRS_ONLY, self.pairs.layers, "numerical"
@@ -156,7 +154,7 @@ def check_mixer(
     """One head with keys and values of size d, on n tokens unless the mixer has its own length."""
     stack = Stack(mixer, d, 1, max_layers)
     layer = stack.layers[0]
-    n = getattr(layer, "n", n)
+    n = capabilities(layer).n or n
     if patterns := stack.patterns:
         pattern = check_pattern(patterns)
         checks = MixerChecks(pattern.group, d, patterns, pattern)
@@ -169,10 +167,8 @@ def check_mixer(
     else:
         checks = MixerChecks(stack.group(n), d)
     checks.unknown_kernel = stack.unknown_kernel
-    if (
-        type(layer) is CircularConvolution
-        and (hops := distances((layer.pattern,)).max()) > max_layers
-    ):
+    hops = distances((layer.pattern,)).max() if type(layer) is CircularConvolution else 0
+    if hops > max_layers:
         checks.too_deep = True
         checks.notes.append(f"It needs at least {hops} layers. Raise study.max_layers.")
     kinds = [(type(one), getattr(one, "kernel", kernels.Softmax())) for one in stack.layers]

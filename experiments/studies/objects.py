@@ -14,10 +14,9 @@ from uat_jax import Measure, MeasureAttention, MeasureTransformer
 from uat_jax.analysis.inside import attention_weights, influence, through_layers
 
 from ..figures import Exhibit, objects
-from ..jobs.plan import Job
+from ..jobs.job import Findings, Job, Study, Table
 from ..store.view import View
-from ..system.compilation import jit
-from .base import Findings, Study, Table, finite, model_answers, questions, target_answers
+from .base import context, finite, model_answers, questions, target_answers
 
 _MOST_ATTENDING = 64  # atoms in a drawn pattern
 _MOST_HEADS = 4
@@ -41,12 +40,12 @@ class Objects(Study):
             "images": [
                 {"context": c} | row
                 for c in range(len(mu.points))
-                for row in _atoms(_one(mu, c), {name: y[c] for name, y in images.items()})
+                for row in _atoms(context(mu, c), {name: y[c] for name, y in images.items()})
             ]
         }
         if isinstance(job.learner.model(job.learner.shapes), MeasureTransformer):
-            tables["layers"] = _layers(job, params, _one(mu, 0))
-            small = _one(_unseen(job, min(job.typical_size, _MOST_ATTENDING), 1), 0)
+            tables["layers"] = _layers(job, params, context(mu, 0))
+            small = context(_unseen(job, min(job.typical_size, _MOST_ATTENDING), 1), 0)
             if small.n <= _MOST_ATTENDING:
                 tables["attention"] = _attention(job, params, small)
         return Findings([], tables)
@@ -54,7 +53,7 @@ class Objects(Study):
     def exhibits(self, view: View) -> Iterator[Exhibit]:
         job = min(view.jobs, key=lambda job: job.config.seed)
         first, depth = View([job], view.variant), job.config.model.get("depth")
-        model = job.config.model["name"] + f" of depth {depth}" * (depth is not None)
+        model = job.config.model["name"] + ("" if depth is None else f" of depth {depth}")
         mask = "causal" if job.config.masked else "unmasked"
         title = f"{job.target_label} ({mask}; {job.config.data['name']} data; {model})"
         draw = {"images": objects.images, "layers": objects.layers, "attention": objects.attention}
@@ -70,10 +69,6 @@ def _unseen(job: Job, tokens: int, count: int) -> Measure:
     return jax.tree.map(lambda leaf: np.asarray(leaf)[:count], exam.atoms.mu)
 
 
-def _one(batch: Measure, index: int) -> Measure:
-    return jax.tree.map(lambda leaf: leaf[index], batch)
-
-
 def _atoms(mu: Measure, vectors: dict[str, Any]) -> Table:
     """A row for each atom that has mass, with the first two coordinates of each vector."""
     shares = np.asarray(mu.weights) / np.sum(mu.weights)
@@ -84,19 +79,12 @@ def _atoms(mu: Measure, vectors: dict[str, Any]) -> Table:
     ]
 
 
-def _compiled(job: Job, function: Any) -> Any:
-    def make() -> Any:
-        return jit(lambda params, mu: function(job.learner.model(params), mu))
-
-    return job.shared.once(make, function.__name__, id(job.learner))
-
-
 def _read_out(model: MeasureTransformer, mu: Measure) -> Array:
     return jnp.stack([model.head(layer.points) for layer in through_layers(model, mu)])
 
 
 def _layers(job: Job, params: Any, mu: Measure) -> Table:
-    outputs = np.asarray(_compiled(job, _read_out)(params, mu))
+    outputs = np.asarray(job.learner.compiled(_read_out)(params, mu))
     return [
         {"layer": layer} | row
         for layer, y in enumerate(outputs)
@@ -105,32 +93,29 @@ def _layers(job: Job, params: Any, mu: Measure) -> Table:
 
 
 def _patterns(model: MeasureTransformer, mu: Measure) -> list[dict[str, Array]]:
-    found = []
+    patterns = []
     for block, layer in zip(model.blocks, through_layers(model, mu)[:-1], strict=True):
         inputs, mixer = layer.replace(points=block.attention_norm(layer.points)), block.attention
         if type(mixer) is MeasureAttention:
-            found.append({"weight": attention_weights(mixer, inputs)[:_MOST_HEADS]})
+            patterns.append({"weight": attention_weights(mixer, inputs)[:_MOST_HEADS]})
         else:
-            found.append({"influence": influence(mixer.displacement, inputs)[None]})
-    return found
+            patterns.append({"influence": influence(mixer.displacement, inputs)[None]})
+    return patterns
 
 
 def _attention(job: Job, params: Any, mu: Measure) -> Table:
     model: Any = job.learner.model(job.learner.shapes)
-    rank = np.arange(mu.n) if "order" in model.breaks else mu.points[:, 0]
-    order = np.lexsort([rank] if mu.times is None else [rank, mu.times])
+    keys, by = [mu.points[:, 0]], "their first coordinate"
+    if "order" in model.breaks:
+        keys, by = [jnp.arange(mu.n)], "position"
+    if mu.times is not None:
+        keys, by = [*keys, mu.times], "time"
+    order = np.lexsort(keys)
     order = order[np.asarray(mu.weights)[order] > 0]
-    by = (
-        "time"
-        if mu.times is not None
-        else "position"
-        if "order" in model.breaks
-        else "their first coordinate"
-    )
     return [
         {"layer": layer, "head": head + 1, "i": i, "j": j, "by": by, "of": kind, "value": value}
-        for layer, found in enumerate(_compiled(job, _patterns)(params, mu), 1)
-        for kind, heads in found.items()
+        for layer, pattern in enumerate(job.learner.compiled(_patterns)(params, mu), 1)
+        for kind, heads in pattern.items()
         for (head, i, j), value in np.ndenumerate(
             finite(np.asarray(heads)[:, order][:, :, order], "attention")
         )

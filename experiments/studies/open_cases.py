@@ -38,12 +38,12 @@ class OpenCases(LpError):
             rows = part.metrics(key) if case == "length" else measured(part, key)
             rows = rows[rows.metric == "lp_error"].astype({"n": int})
             # The panels share few labels, so each has its own colours and legend.
-            for label, own in series(rows, x):
-                only = word(key, own[key].iloc[0]) if key in own else ""
-                label = label or only or str(own.model.iloc[0])
-                canvas.lines(axes, own, x, name=label)
-                columns = ["depth", "n", "median", "min", "max", "seeds"]
-                tables.append(own[columns].assign(case=case, setting=label))
+            for label, line in series(rows, x):
+                only = word(key, line[key].iloc[0]) if key in line else ""
+                label = label or only or str(line.model.iloc[0])
+                canvas.lines(axes, line, x, name=label)
+                columns = ["depth", "parameters", "n", "median", "min", "max", "seeds"]
+                tables.append(line[columns].assign(case=case, setting=label))
             canvas.own_legend(axes)
             axes.set(xlabel="tokens $n$" if x == "n" else "depth $L$")
             canvas.title(axes, title)

@@ -17,10 +17,10 @@ from uat_jax.published.regression import best_step
 from ..errors import InputError
 from ..figures import Exhibit
 from ..figures.labels import span
-from ..jobs.plan import Job
+from ..jobs.job import Findings, Job, Study
+from ..store.record import Record
 from ..store.view import View
 from ..training.problem import STUDY, stream
-from .base import Findings, Study
 from .published_figures import figures
 
 Topic = Literal[
@@ -118,14 +118,14 @@ class Published(Study):
         view = View(sorted(view.jobs, key=lambda job: order.index(job.config.study["topic"])))
         yield verdicts(view.table("comparisons"))
         points = pd.concat([view.table("points"), *map(_training, _trained(view))])
-        yield from figures(points, self)
+        yield from figures(points, self.variance_samples, self.rate_samples, self.rate_pairs)
 
 
-def _trained(view: View) -> list[Job]:
+def _trained(view: View) -> list[Record]:
     return [job for job in view.jobs if job.config.study["topic"] == "regression"]
 
 
-def _training(job: Job) -> pd.DataFrame:
+def _training(job: Record) -> pd.DataFrame:
     """The mean squared error of the training batches, in windows that grow with the step."""
     # Queries from Ω are twice the size of the inputs, and both maps are linear in them.
     errors = job.run.curve().rmse.to_numpy() ** 2 / 4
@@ -135,21 +135,21 @@ def _training(job: Job) -> pd.DataFrame:
     return pd.DataFrame(curve("training", "trained layer", ends, best, means))
 
 
-def verdicts(found: pd.DataFrame) -> Exhibit:
+def verdicts(comparisons: pd.DataFrame) -> Exhibit:
     """One row for each quantity, from the seed that does worst."""
-    found = found.astype(dict.fromkeys(["theirs", "ours", "tolerance"], float))
+    comparisons = comparisons.astype(dict.fromkeys(["theirs", "ours", "tolerance"], float))
     worst = [
         max(
             map(Comparison._make, rows[list(Comparison._fields)].itertuples(index=False)),
             key=lambda one: (not one.within, one.gap / one.tolerance),
         )
-        for _, rows in found.groupby("quantity", sort=False)
+        for _, rows in comparisons.groupby("quantity", sort=False)
     ]
     table = pd.DataFrame(
         {
             "quantity": one.quantity,
             "source": one.source,
-            "theirs": "≤ " * one.at_most + f"{one.theirs:.4g}",
+            "theirs": f"≤ {one.theirs:.4g}" if one.at_most else f"{one.theirs:.4g}",
             "ours": f"{one.ours:#.4g}",
             "gap": f"{one.gap:.2g}",
             "tolerance": f"{one.tolerance:.2g}",
@@ -158,7 +158,7 @@ def verdicts(found: pd.DataFrame) -> Exhibit:
         }
         for one in worst
     )
-    seeds = found.groupby("quantity", sort=False).size()
+    seeds = comparisons.groupby("quantity", sort=False).size()
     caption = (
         f"Known values beside ours, in float64: {sum(one.within for one in worst)} of {len(worst)} "
         "are within their tolerance. A row that covers many values or seeds shows the one that "

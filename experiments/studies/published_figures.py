@@ -1,7 +1,8 @@
 """The figures of `+exp=validation`: known curves as lines, and ours as markers on them."""
 
+import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -12,9 +13,6 @@ from uat_jax.published.variance import TOKENS as AVERAGED
 from ..figures import Canvas, Exhibit
 from ..figures.labels import span
 from ..figures.layout import log_ticks
-
-if TYPE_CHECKING:
-    from .published import Published
 
 _MARKERS = 20  # at most, along one curve
 _TICKS = 6  # Beyond it, the powers of ten are labelled in place of the values that were run.
@@ -35,7 +33,9 @@ class _Panel(NamedTuple):
     log: bool = False
 
 
-def _panels(study: "Published") -> dict[tuple[str, str], dict[str, _Panel]]:
+def _panels(
+    variance_samples: int, rate_samples: int, rate_pairs: int
+) -> dict[tuple[str, str], dict[str, _Panel]]:
     """The panels of each figure, by its name and title."""
     depth, tokens = "depth $s$", "tokens $n$"
     return {
@@ -66,21 +66,21 @@ def _panels(study: "Published") -> dict[tuple[str, str], dict[str, _Panel]]:
                 "Sampling variance",
                 "score's slope $t$",
                 r"$n \cdot \mathrm{Var}$",
-                f"{study.variance_samples:,} contexts of {AVERAGED:,} normal tokens",
+                f"{variance_samples:,} contexts of {AVERAGED:,} normal tokens",
             ),
             "line": _Panel(
                 "Distance on a line",
                 tokens,
                 r"$W_2^2(\mu_n, U[0, 1])$",
-                f"the mean of {study.rate_samples:,} samples, and midpoints",
+                f"the mean of {rate_samples:,} samples, and midpoints",
                 log=True,
             ),
             "rates": _Panel(
                 "Rates in a cube",
                 tokens,
                 "distance, scaled",
-                f"geometric means of {study.rate_pairs:,} pairs of samples, or "
-                f"{study.rate_samples:,} for the output of a transformer at d = 5, against the "
+                f"geometric means of {rate_pairs:,} pairs of samples, or "
+                f"{rate_samples:,} for the output of a transformer at d = 5, against the "
                 "slopes −1/d and −1/2, each curve scaled to a geometric mean of 1",
                 log=True,
             ),
@@ -95,7 +95,9 @@ def _panels(study: "Published") -> dict[tuple[str, str], dict[str, _Panel]]:
     }
 
 
-def figures(points: pd.DataFrame, study: "Published") -> Iterator[Exhibit]:
+def figures(
+    points: pd.DataFrame, variance_samples: int, rate_samples: int, rate_pairs: int
+) -> Iterator[Exhibit]:
     """`points` has the fields of `published.Point`, for any seeds and any of the panels."""
     points = points.astype(dict.fromkeys(["x", "theirs", "ours", "error"], float))
     summary = (
@@ -107,10 +109,13 @@ def figures(points: pd.DataFrame, study: "Published") -> Iterator[Exhibit]:
             max=("ours", "max"),
             error=("error", "median"),
             seeds=("ours", "size"),
+            valid=("ours", "count"),
         )
         .reset_index()
     )
-    for (name, title), everything in _panels(study).items():
+    # As in every table over seeds, a value that one seed lacks is lacking for all.
+    summary.loc[summary.pop("valid") < summary.seeds, ["ours", "min", "max"]] = math.nan
+    for (name, title), everything in _panels(variance_samples, rate_samples, rate_pairs).items():
         panels = {key: panel for key, panel in everything.items() if key in set(summary.panel)}
         if not panels:
             continue
@@ -118,11 +123,14 @@ def figures(points: pd.DataFrame, study: "Published") -> Iterator[Exhibit]:
         for axes, (key, panel) in zip(canvas.panels, panels.items(), strict=True):
             rows = summary[summary.panel == key]
             _draw(canvas, axes, panel, rows)
-            seeds = f"; median and range of {span(rows.seeds)} seeds" * int(rows.seeds.max() > 1)
+            seeds = (
+                f"; median and range of {span(rows.seeds)} seeds" if rows.seeds.max() > 1 else ""
+            )
             notes.append(f"{panel.title}: {panel.note}{seeds}.")
         table = summary[summary.panel.isin(panels)]
         key = "Lines are the known values, and markers ours."
-        key += " Bars are ±2 standard errors." * bool(table.error.any())
+        if table.error.any():
+            key += " Bars are ±2 standard errors."
         key += " A band is the range of the seeds." if table.seeds.max() > 1 else " One seed."
         yield Exhibit(f"validation_{name}", " ".join([key, *notes]), table, canvas.finish(key))
 
@@ -133,7 +141,7 @@ def _draw(canvas: Canvas, axes: Axes, panel: _Panel, table: pd.DataFrame) -> Non
         style["label"] = _SYMBOLS.get(str(series), style["label"])
         colour = style["color"]
         axes.plot(rows.x, rows.theirs, color=colour, lw=0.8)
-        axes.plot(rows.x, rows.ours, markevery=-(-len(rows) // _MARKERS), **style)
+        axes.plot(rows.x, rows.ours, markevery=math.ceil(len(rows) / _MARKERS), **style)
         if rows.error.any():
             axes.errorbar(rows.x, rows.ours, 2 * rows.error, fmt="none", color=colour, lw=0.8)
         if rows.seeds.max() > 1:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from uat_jax import Measure, MeasureTransformer
 from uat_jax.analysis.inside import through_layers
@@ -16,10 +17,9 @@ from uat_jax.analysis.inside import through_layers
 from ..errors import InputError
 from ..figures import Canvas, Exhibit
 from ..figures.labels import seeds_note, split
-from ..jobs.plan import Job
+from ..jobs.job import Findings, Job, Study, Table
 from ..store.view import View
-from ..system.compilation import jit
-from .base import Findings, Study, Table, finite, model_answers, rates, typical_exam
+from .base import finite, model_answers, rates, typical_exam
 
 # The cases that plot the error against one setting.
 _AXES = {
@@ -41,9 +41,8 @@ class Scaling(Study):
     shown = ("masked", "model.", "target.", "data.", "study.parts", "eval.sizes")
 
     def check(self, job: Job) -> None:
-        if "norms" in self.parts and not isinstance(
-            job.learner.model(job.learner.shapes), MeasureTransformer
-        ):
+        model = job.learner.model(job.learner.shapes)
+        if "norms" in self.parts and not isinstance(model, MeasureTransformer):
             raise InputError(
                 f"model={job.config.model['name']} has no layers to take norms at. Choose another "
                 "case, or set study.parts=[]."
@@ -57,44 +56,40 @@ class Scaling(Study):
         tables = []
         for case, (x, label) in _AXES.items():
             if (part := view.case(case)).jobs:
-                errors = part.metrics("masked", "data.dim", *[x] * (x != "depth"))
-                errors = errors[
-                    (errors.metric == "rel_rmse") & (errors.n == part.jobs[0].typical_size)
-                ]
-                errors = errors.drop(
-                    columns=errors.filter(regex=r"^(study|eval)\.")
-                ).drop_duplicates()
+                errors = part.metrics("masked", "data.dim", "model.depth" if x == "depth" else x)
+                n, of_study = part.jobs[0].typical_size, errors.filter(regex=r"^(study|eval)\.")
+                errors = errors[(errors.metric == "rel_rmse") & (errors.n == n)]
+                errors = errors.drop(columns=of_study).drop_duplicates()
                 yield _error_figure(part, case, errors, x, label)
                 tables.append(errors.assign(case=case))
                 if case == "depth":
                     caption = "The exponent of rel_rmse in the depth, with its 95% interval."
                     yield Exhibit("depth_rates", caption, rates(errors, "depth"))
         if tables:
-            table = pd.concat(tables).drop(
-                columns=["n", "metric", "contexts", "method", "min", "max"]
-            )
-            table = table[
-                ["case", *table.columns.drop(["case", "median", "seeds"]), "median", "seeds"]
-            ]
+            table = pd.concat(tables)
+            others = ["case", "n", "metric", "contexts", "method", "min", "max", "median", "seeds"]
+            table = table[["case", *table.columns.drop(others), "median", "seeds"]]
             yield Exhibit("scaling", f"rel_rmse at the training size: {view.subject}.", table)
         for name, figure in (("norms", _norms_figure), ("time", _time_figure)):
             if (part := view.having(name)).jobs:
                 yield figure(part)
 
 
-def _norms(job: Job, params: Any) -> Table:
-    def norms(params: Any, mu: Measure) -> jax.Array:
-        model: Any = job.learner.model(params)
+def _token_norms(model: MeasureTransformer, batch: Measure) -> Float[jax.Array, "batch n layers"]:
+    def of_context(mu: Measure) -> jax.Array:
         layers = through_layers(model, mu)
         return jnp.stack([jnp.linalg.norm(layer.points, axis=1) for layer in layers], 1)
 
+    return jax.vmap(of_context)(batch)
+
+
+def _norms(job: Job, params: Any) -> Table:
     mu = typical_exam(job).judged.mu
-    compiled = job.shared.once(lambda: jit(jax.vmap(norms, (None, 0))), "norms", id(job.learner))
     share = np.asarray(mu.probabilities)[..., None]
-    found = finite(np.where(share > 0, compiled(params, mu), 0), "model")
+    norms = finite(np.where(share > 0, job.learner.compiled(_token_norms)(params, mu), 0), "model")
     values = {
-        "RMS norm": np.sqrt((share * found**2).sum(1).mean(0)),
-        "largest norm": found.max((0, 1)),
+        "RMS norm": np.sqrt((share * norms**2).sum(1).mean(0)),
+        "largest norm": norms.max((0, 1)),
     }
     return [
         {"metric": name, "layer": layer, "value": value}
@@ -107,14 +102,10 @@ def _by_time(job: Job, params: Any) -> Table:
     examples = job.exams[-1].atoms
     squares = ((model_answers(job, params, examples) - examples.y) ** 2).sum(-1)
     times = np.asarray(examples.mu.times, float)
-    times = (times - times.min(1, keepdims=True)) / np.maximum(
-        np.ptp(times, axis=1, keepdims=True), 1e-30
-    )
-    times = (
-        times
-        if examples.atoms is None
-        else np.take_along_axis(times, np.asarray(examples.atoms), 1)
-    )
+    spans = np.maximum(np.ptp(times, axis=1, keepdims=True), 1e-30)
+    times = (times - times.min(1, keepdims=True)) / spans
+    if examples.atoms is not None:
+        times = np.take_along_axis(times, np.asarray(examples.atoms), 1)
     shares = [
         (high, examples.share * ((times > low) & (times <= high))) for low, high in pairwise(_TIMES)
     ]
@@ -130,10 +121,12 @@ def _error_figure(view: View, case: str, errors: pd.DataFrame, x: str, label: st
     canvas = Canvas(view.subject, len(panels), sharey=True)
     sizes = sorted({(job.d, job.run.manifest()["d_out"]) for job in view.jobs})
     for axes, (title, rows) in zip(canvas.panels, panels, strict=True):
-        canvas.lines(axes, rows, x, *["model.value_dim"] * (case == "head_size"))
+        follows_x = ["model.value_dim"] if case == "head_size" else []
+        canvas.lines(axes, rows, x, *follows_x)
         axes.set(xlabel=label, title=title)
-        for d, d_out in sizes * (case == "width"):
-            axes.axvline(d + 3 * d_out, color="0.5", lw=0.7, label="$d + 3d'$")
+        if case == "width":
+            for d, d_out in sizes:
+                axes.axvline(d + 3 * d_out, color="0.5", lw=0.7, label="$d + 3d'$")
     canvas.panels[0].set(ylabel="relative RMSE")
     note = f"{seeds_note(errors)} (d, d') = {', '.join(map(str, sizes))}."
     name = label.replace("$", "")

@@ -11,11 +11,12 @@ from uat_jax.targets import Equivariant
 from ..errors import InputError
 from ..figures import Canvas, Exhibit
 from ..figures.labels import group_symbol, seeds_note
-from ..jobs.plan import Job
-from ..store.view import View, groups
-from .base import Findings
+from ..jobs.job import Findings, Job
+from ..sequence_targets import SequenceTarget
+from ..store.grouping import groups
+from ..store.view import View
 from .floors import structure
-from .lp_error import FLOOR_NOTE, LpError, model_name, parts, printable, shade_floor, with_floor
+from .lp_error import FLOOR_NOTE, LpError, by_model, printable, shade_floor, with_floor
 from .mixer_checks import group_name
 
 
@@ -24,7 +25,8 @@ class Symmetry(LpError):
     shown = ("model.", "target.")
 
     def check(self, job: Job) -> None:
-        if not isinstance(getattr(job.problem.target, "map", None), Equivariant):
+        target = job.problem.target
+        if not (isinstance(target, SequenceTarget) and isinstance(target.map, Equivariant)):
             raise InputError("study=symmetry needs target=equivariant. Or set study=lp_error.")
 
     def measure(self, job: Job, params: Any) -> Findings:
@@ -41,13 +43,14 @@ class Symmetry(LpError):
         places = {name: i for i, name in enumerate(dict.fromkeys(table.model))}
         panels = list(table.groupby("target_group", sort=False))
         title = f"Models and targets of each symmetry; n = {view.jobs[0].typical_size}"
-        title = "; ".join(filter(None, [title, view.variant]))
+        if view.variant:
+            title += f"; {view.variant}"
         canvas = Canvas(title, len(panels), sharey=True)
         ticks = list(map(group_symbol, table.drop_duplicates("model").model_group))
         for axes, (name, rows) in zip(canvas.panels, panels, strict=True):
             x = rows.model.map(places)
-            for model, own in rows.groupby("model", sort=False):
-                points = own[["median", "min", "max"]].assign(place=places[model])
+            for model, cell in rows.groupby("model", sort=False):
+                points = cell[["median", "min", "max"]].assign(place=places[model])
                 canvas.lines(axes, points, "place", name=str(model), joined=False)
             shade_floor(axes, x, rows.floor, width=0.8)
             axes.set(xscale="linear", xlim=(-0.6, len(places) - 0.4), yscale="log")
@@ -65,11 +68,10 @@ class Symmetry(LpError):
 
 def _cells(view: View) -> Iterator[pd.DataFrame]:
     """A row for each model and target."""
-    for name, part in parts(view, model_name).items():
-        for variant, jobs in groups(part.jobs, lambda key: key.startswith("model.")):
-            for _, own in groups(jobs, lambda key: key.startswith("target.")):
-                names = View(own).table("groups").iloc[0]
-                row = with_floor(View(own)).assign(model=", ".join(filter(None, [name, variant])))
-                row.insert(2, "model_group", names.model_group)
-                row.insert(3, "target_group", names.target_group)
-                yield row
+    for name, part in by_model(view, lambda key: key.startswith("model.")).items():
+        for _, jobs in groups(part.jobs, lambda key: key.startswith("target.")):
+            names = View(jobs).table("groups").iloc[0]
+            row = with_floor(View(jobs)).assign(model=name)
+            row.insert(2, "model_group", names.model_group)
+            row.insert(3, "target_group", names.target_group)
+            yield row

@@ -14,10 +14,10 @@ from uat_jax.analysis.space import Probe
 
 from ..figures import Canvas, Exhibit
 from ..figures.labels import series
-from ..jobs.plan import Job
+from ..jobs.job import Job, Table
 from ..store.view import View
 from ..training.evaluate import in_pieces, query_errors
-from .base import Table, questions, typical_exam
+from .base import questions, typical_exam
 
 _PANELS = 8  # the most witnesses that are drawn
 

@@ -21,11 +21,14 @@ from uat_jax.errors import ArgumentError
 from ..errors import InputError, warn
 from ..figures import Canvas, Exhibit
 from ..figures.labels import seeds_note
-from ..jobs.plan import Job
+from ..jobs.job import Findings, Job, Study
 from ..store.view import View
+from ..system.caching import cached
 from ..system.compilation import jit
 from ..training.evaluate import Row
-from .base import Findings, Study, study_key
+from ..training.learner import Learner
+from ..training.problem import Problem
+from .base import study_key
 from .witness import witness_exhibit, witness_table, worst_sampled
 
 
@@ -94,24 +97,25 @@ class WorstCase(Study):
         return Findings([row], {"witness": table})
 
     def _search(self, job: Job, params: Any, starts: Coordinates) -> Probe:
-        space = self._space(job)
-
-        def find(params: Any, key: jax.Array, starts: Coordinates, opaque: bool) -> Probe:
-            def target(*arguments: Any) -> Any:
-                return job.problem.target(
-                    *(jax.lax.stop_gradient(arguments) if opaque else arguments)
-                )
-
-            model = job.learner.model(params)
-            found = search(model, target, space, key, self.starts, self.steps, starts)
-            return strongest(found).probe
-
-        compiled = job.shared.once(lambda: jit(find, (3,)), id(job.learner), repr((self, space)))
+        find = self._compiled_search(job.learner, job.problem, self._space(job))
         try:
-            return jax.device_get(compiled(params, study_key(job), starts, False))
+            return jax.device_get(find(params, study_key(job), starts, False))
         except jax.errors.JaxRuntimeError:  # as from a solver inside the target's derivative
             warn("the target's gradient failed, so the worst-case search goes on without it.")
-            return jax.device_get(compiled(params, study_key(job), starts, True))
+            return jax.device_get(find(params, study_key(job), starts, True))
+
+    @cached
+    def _compiled_search(self, learner: Learner, problem: Problem, space: SearchSpace) -> Any:
+        def find(params: Any, key: jax.Array, starts: Coordinates, opaque: bool) -> Probe:
+            def target(*arguments: Any) -> Any:
+                return problem.target(*(jax.lax.stop_gradient(arguments) if opaque else arguments))
+
+            model = learner.model(params)
+            return strongest(
+                search(model, target, space, key, self.starts, self.steps, starts)
+            ).probe
+
+        return jit(find, (3,))
 
     def exhibits(self, view: View) -> Iterator[Exhibit]:
         n, metrics = view.jobs[0].typical_size, view.metrics("masked")
@@ -150,12 +154,8 @@ def _errors(view: View, metrics: pd.DataFrame) -> Figure:
             axes.set(xlabel="depth $L$", title=title)
     else:
         canvas, places = Canvas(view.subject, 1), {metric: i for i, metric in enumerate(_TITLES)}
-        canvas.lines(
-            canvas.panels[0],
-            metrics.assign(metric=metrics.metric.map(places)),
-            "metric",
-            joined=False,
-        )
+        points = metrics.assign(metric=metrics.metric.map(places))
+        canvas.lines(canvas.panels[0], points, "metric", joined=False)
         names = [textwrap.fill(title, 14 if canvas.narrow else 30) for title in _TITLES.values()]
         canvas.panels[0].set(xticks=range(3), xticklabels=names, xlim=(-0.4, 2.4))
     canvas.panels[0].set(ylabel="error")

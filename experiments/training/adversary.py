@@ -11,7 +11,8 @@ from jaxtyping import PRNGKeyArray
 from uat_jax.analysis.search import search
 from uat_jax.analysis.space import Coordinates, Probe, SearchSpace
 
-from ..settings.config import Config
+from ..settings.config import Config, Queries, Replay
+from ..system.caching import cached
 from ..system.compilation import jit
 from .learner import Learner
 from .problem import ADVERSARY, Example, Problem, ask, stream
@@ -29,10 +30,12 @@ class Memory(NamedTuple):
 class Adversary:
     """`attack(params, memory, batches, seed, step)` gives the next memory and the mixed batches."""
 
-    def __init__(self, config: Config, problem: Problem, learner: Learner) -> None:
-        self._settings, self._problem, self._learner = config.adversary, problem, learner
-        shapes = jax.eval_shape(lambda: problem.traceable_batches(config, 1))
-        self._space = SearchSpace(problem.d, shapes.mu.n, config.masked, config.queries)
+    def __init__(
+        self, learner: Learner, problem: Problem, settings: Replay, tokens: int, queries: Queries
+    ) -> None:
+        self._settings, self._problem, self._learner = settings, problem, learner
+        n = jax.eval_shape(lambda sample: sample(jax.random.key(0), tokens), problem.sampler).n
+        self._space = SearchSpace(problem.d, n, problem.masked, queries)
         self.attack, self.empty_memory = jit(self._attack), jit(self._empty_memory)
 
     def _empty_memory(self) -> Memory:
@@ -44,12 +47,12 @@ class Adversary:
     def _search(self, params: Any, key: PRNGKeyArray, memory: Memory) -> Memory:
         starts, steps = self._settings.starts, self._settings.steps
         maps = self._learner.model(params), self._problem.target
-        found = search(*maps, self._space, key, starts, steps, memory.leads, select=False)
+        results = search(*maps, self._space, key, starts, steps, memory.leads, select=False)
         probes = jax.tree.map(
-            lambda a, old: jnp.concatenate([a, old])[: len(old)], found.probe, memory.probes
+            lambda a, old: jnp.concatenate([a, old])[: len(old)], results.probe, memory.probes
         )
-        best = jnp.argsort(-found.error)[: starts // 2]
-        return Memory(probes, jax.tree.map(lambda a: a[best], found.z))
+        best = jnp.argsort(-results.error)[: starts // 2]
+        return Memory(probes, jax.tree.map(lambda a: a[best], results.z))
 
     def _attack(
         self, params: Any, memory: Memory, batches: Example, seed: Array, step: Array
@@ -78,8 +81,16 @@ class Adversary:
         if usual.x is None:  # The found query is the first atom.
             return usual._replace(share=share)
         x, t = usual.x.at[:1].set(probe.x), usual.t
-        t = None if t is None else t.at[: -(-mu.n // 2)].set(jnp.asarray(probe.t)[0])
+        t = None if t is None else t.at[: (mu.n + 1) // 2].set(jnp.asarray(probe.t)[0])
         return Example(mu, target(mu, x, t), share, x, t)
+
+
+def adversary_for(config: Config, problem: Problem, learner: Learner) -> Adversary | None:
+    if not config.train.adversarial:
+        return None
+    return cached(Adversary)(
+        learner, problem, config.adversary, config.train.tokens, config.queries
+    )
 
 
 def _cycle(batch: Any, count: int) -> Any:

@@ -1,7 +1,7 @@
 """`train.init=construction`: the proof's sum of products, fitted to a run's target."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +11,11 @@ from uat_jax.analysis.construction import require_room
 from uat_jax.errors import ArgumentError
 
 from ..errors import InputError, RunError
-from ..settings.config import Config
+from ..settings.config import Config, Construction, Queries
+from ..system.caching import cached
 from ..system.compilation import jit
 from .learner import Learner
 from .problem import CONSTRUCTION, Example, Problem, ask, stream
-
-if TYPE_CHECKING:
-    from ..jobs.plan import Job
 
 _QUERIES = 4  # per context: other contexts tell a fit more than other queries do
 
@@ -33,37 +31,47 @@ def check(config: Config, problem: Problem, learner: Learner) -> None:
         ) from error
 
 
-def write_into(model: Any, job: "Job") -> None:
-    compile_products(products(job), scale=job.config.construction.scale, model=model)
+def write_into(model: Any, config: Config, problem: Problem) -> None:
+    compile_products(products(config, problem), scale=config.construction.scale, model=model)
 
 
-def products(job: "Job") -> SumOfProducts:
+def products(config: Config, problem: Problem) -> SumOfProducts:
     """The best of several fits, with one factor for each of the model's layers."""
-    config, problem, settings = job.config, job.problem, job.config.construction
-    depth = config.model["depth"]
+    sizes = config.model["depth"], config.train.tokens
+    return _fit(problem, config.construction, config.queries, *sizes, config.seed)
+
+
+@cached
+def _fit(
+    problem: Problem, settings: Construction, queries: Queries, depth: int, tokens: int, seed: int
+) -> SumOfProducts:
     factors = max(t for t in range(1, settings.factors + 1) if depth % t == 0)
-    fit_key, data_key = jax.random.split(stream(config.seed, CONSTRUCTION))
+    fit_key, data_key = jax.random.split(stream(seed, CONSTRUCTION))
+    keys = jax.random.split(data_key, (settings.contexts, 2))
+    batch, fits = _example_drawer(problem, tokens, queries)(keys), []
+    for key in jax.random.split(fit_key, settings.starts):
+        start = SumOfProducts.random(key, problem.d, problem.d_out, depth // factors, factors)
+        fit, error = fit_products(
+            start, batch.mu, batch.x, batch.t, batch.y, batch.share, settings.steps
+        )
+        if math.isfinite(error):
+            fits.append((float(error), fit))
+    if not fits:
+        raise RunError("no sum of products has a finite error. Check the target's scale.")
+    return min(fits, key=lambda pair: pair[0])[1]
 
-    def draw(key: jax.Array) -> Example:
-        def one(keys: jax.Array) -> Example:
-            mu = problem.sampler(keys[0], config.train.tokens)
-            example = ask(problem.target, mu, keys[1], config.queries, _QUERIES)
-            if example.x is not None:
-                return example
-            atoms = jnp.arange(mu.n) if example.atoms is None else example.atoms
-            t = None if mu.times is None else mu.times[atoms]
-            return example._replace(x=mu.points[atoms], t=t)
 
-        return jax.vmap(one)(jax.random.split(key, (settings.contexts, 2)))
+@cached
+def _example_drawer(problem: Problem, tokens: int, queries: Queries) -> Any:
+    """From a pair of keys for each context, examples whose queries are given as points."""
 
-    def fit() -> SumOfProducts:
-        e, fits = job.shared.once(lambda: jit(draw), "draw", *data)(data_key), []
-        for key in jax.random.split(fit_key, settings.starts):
-            start = SumOfProducts.random(key, problem.d, problem.d_out, depth // factors, factors)
-            fits.append(fit_products(start, e.mu, e.x, e.t, e.y, e.share, settings.steps))
-        if not (finite := [fit for fit in fits if math.isfinite(fit[1])]):
-            raise RunError("no sum of products has a finite error. Check the target's scale.")
-        return min(finite, key=lambda fit: float(fit[1]))[0]
+    def draw(keys: jax.Array) -> Example:
+        mu = problem.sampler(keys[0], tokens)
+        example = ask(problem.target, mu, keys[1], queries, _QUERIES)
+        if example.x is not None:
+            return example
+        atoms = jnp.arange(mu.n) if example.atoms is None else example.atoms
+        t = None if mu.times is None else mu.times[atoms]
+        return example._replace(x=mu.points[atoms], t=t)
 
-    data = id(problem), config.train.tokens, config.queries, settings.contexts
-    return job.shared.once(fit, "products", *data, config.seed, depth, settings)
+    return jit(jax.vmap(draw))

@@ -1,5 +1,6 @@
 """The errors of a trained model on contexts that it has not seen."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,9 +10,12 @@ import numpy as np
 from jaxtyping import Float
 
 from uat_jax import InContextMap, Measure, wasserstein
+from uat_jax.capabilities import capabilities
 
+from ..data import Source
 from ..errors import InputError, RunError
 from ..settings.config import Config, Eval
+from ..system.caching import cached
 from .problem import EVAL, Example, Problem, stream
 
 Answers = Float[np.ndarray, "contexts m d_out"]
@@ -47,44 +51,49 @@ def sizes(config: Config, problem: Problem) -> list[int]:
     return problem.source.sizes(asked, config.eval.max_own_size)
 
 
-def context_count(config: Config, target: InContextMap, n: int) -> int:
+def context_count(settings: Eval, problem: Problem, n: int) -> int:
     """As many contexts as the budget of tokens allows."""
     cost = n
-    if config.masked and not getattr(target, "linear_time", False):
+    if problem.masked and not capabilities(problem.target).linear_time:
         # The target reads μ_t anew for each query, which is cheaper than a model's pass.
-        cost *= -(-query_count(config.eval, target, n) // 16)
-    return max(1, min(config.eval.contexts, config.eval.tokens // cost))
+        cost *= math.ceil(query_count(settings, problem.target, n) / 16)
+    return max(1, min(settings.contexts, settings.tokens // cost))
 
 
 def query_count(settings: Eval, target: InContextMap, n: int) -> int:
     """All n, unless the target is costly and a sample would save more than half."""
-    cheap = getattr(target, "linear_time", False) or n <= 2 * settings.max_queries
-    return n if cheap or "atoms" in getattr(target, "breaks", ()) else settings.max_queries
+    declared = capabilities(target)
+    is_cheap = declared.linear_time or n <= 2 * settings.max_queries
+    return n if is_cheap or "atoms" in declared.breaks else settings.max_queries
 
 
 def contexts_at_once(n: int) -> int:
     return max(1, _TOKENS_AT_ONCE // n)
 
 
-def exams(config: Config, problem: Problem) -> Iterator[Exam]:
-    settings = config.eval
+def exams(config: Config, problem: Problem) -> list[Exam]:
+    return [exam(problem, problem.source, config.eval, n) for n in sizes(config, problem)]
+
+
+@cached
+def exam(problem: Problem, source: Source, settings: Eval, n: int) -> Exam:
+    """The problem's target on contexts of n tokens that the source holds out."""
     # The same keys at every size: a curve then shows the size, and not the luck of the draw.
     context_key, query_key = jax.random.split(stream(settings.seed, EVAL))
-    for n in sizes(config, problem):
-        mu = problem.source.held_out(context_key, n, context_count(config, problem.target, n))
-        keys = jax.random.key_data(jax.random.split(query_key, settings.contexts))
-        batch = mu, np.asarray(keys)[: len(mu.points)]
-        m = query_count(settings, problem.target, n)
-        m = mu.n if m == n else m  # The contexts may be padded beyond n.
-        atoms = in_pieces(partial(problem.ask_each, "atoms", m), batch, mu.n)
-        if settings.queries == "atoms":
-            judged, method = atoms, "all atoms" if m >= n else f"{m} sampled atoms"
-        else:
-            judged = in_pieces(partial(problem.ask_each, "domain", m), batch, mu.n)
-            method = f"{m} uniform queries"
-        for examples in (atoms, judged):
-            require_valid(examples, f"evaluation context of {n} tokens")
-        yield Exam(n, judged, atoms, method)
+    mu = source.held_out(context_key, n, context_count(settings, problem, n))
+    keys = jax.random.key_data(jax.random.split(query_key, settings.contexts))
+    batch = mu, np.asarray(keys)[: len(mu.points)]
+    m = query_count(settings, problem.target, n)
+    m = mu.n if m == n else m  # The contexts may be padded beyond n.
+    atoms = in_pieces(partial(problem.ask_each, "atoms", m), batch, mu.n)
+    if settings.queries == "atoms":
+        judged, method = atoms, "all atoms" if m >= n else f"{m} sampled atoms"
+    else:
+        judged = in_pieces(partial(problem.ask_each, "domain", m), batch, mu.n)
+        method = f"{m} uniform queries"
+    for examples in (atoms, judged):
+        require_valid(examples, f"evaluation context of {n} tokens")
+    return Exam(n, judged, atoms, method)
 
 
 def require_valid(examples: Example, what: str) -> None:
@@ -162,13 +171,8 @@ def _w2_output(n: int, images: Answers, examples: Example, settings: Eval) -> Ro
         method += f" on {len(chosen)} sampled atoms"
     if not all(distance.converged for distance in distances):
         return Row(n, "w2_output", np.nan, len(distances), f"{method}, not converged")
-    return Row(
-        n,
-        "w2_output",
-        float(np.mean([d.value for d in distances], dtype=float)),
-        len(distances),
-        method,
-    )
+    mean = float(np.mean([distance.value for distance in distances], dtype=float))
+    return Row(n, "w2_output", mean, len(distances), method)
 
 
 def in_pieces(function: Callable[[Any], Any], batch: Any, n: int) -> Any:

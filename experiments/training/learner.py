@@ -16,39 +16,46 @@ from jaxtyping import Float
 from uat_jax import InContextMap, WithTime
 from uat_jax.arrays import default_float, einsum
 
-from ..settings.components import builder
+from ..settings.components import Component, builder
 from ..settings.config import Config
+from ..system.caching import cached
 from ..system.compilation import jit
+from ..user.arguments import UserCode
 from .packing import Packing, Stacks
-from .problem import INIT, Example, Problem, stream
+from .problem import INIT, Example, Problem, numerics, stream
 from .trimming import by_size
 
 
 def model_builder(
-    settings: Mapping[str, Any],
+    model: Component,
+    append_time: bool,
     d: int,
     d_out: int,
     saved_code: Path | None = None,
-    code: Any = None,
+    code: UserCode | None = None,
 ) -> Callable[[nnx.Rngs], nnx.Module]:
-    """The untrained model of a run's settings."""
-    make, timed = (
-        builder("model", settings["model"], saved_code, code),
-        settings.get("append_time", False),
-    )
-
-    def model(rngs: nnx.Rngs) -> nnx.Module:
-        made = make(d=d + timed, d_out=d_out, rngs=rngs)
-        return WithTime(made) if timed else made
-
-    return model
+    """What makes the untrained model. `saved_code` and `code` are as in `components.builder`."""
+    make = builder("model", model, saved_code, code)
+    if append_time:
+        return lambda rngs: WithTime(make(d=d + 1, d_out=d_out, rngs=rngs))
+    return lambda rngs: make(d=d, d_out=d_out, rngs=rngs)
 
 
-def loss_power(config: Config) -> float:
-    """The p of the loss (mean ‖model − target‖^p)^{1/p}."""
-    if config.train.adversarial:
-        return config.adversary.power
-    return {"rmse": 2, "mae": 1}[config.train.loss]
+class Recipe(NamedTuple):
+    """All that a learner depends on, beside its problem.
+
+    Attributes:
+        power: The p of the loss (mean ‖model − target‖^p)^{1/p}.
+        code: The user's, by group, as it was read to name the run.
+    """
+
+    model: Component
+    optimizer: Component
+    steps: int
+    parts: int
+    append_time: bool
+    power: float
+    code: dict[str, UserCode]
 
 
 class State(NamedTuple):
@@ -59,15 +66,12 @@ class State(NamedTuple):
 class Learner:
     """A model and an optimizer, compiled once for all the seeds."""
 
-    def __init__(
-        self, config: Config, problem: Problem, code: Mapping[str, Any] | None = None
-    ) -> None:
-        """`code` is the user's, by group, as it was read to name the run."""
-        code = code or {}
-        make_optimizer = builder("optimizer", config.optimizer, code=code.get("optimizer"))
-        optimizer = make_optimizer(steps=config.train.steps)
-        make = model_builder(config.model_dump(), problem.d, problem.d_out, code=code.get("model"))
-        self._power, self._parts = loss_power(config), config.train.parts
+    def __init__(self, problem: Problem, recipe: Recipe) -> None:
+        make_optimizer = builder("optimizer", recipe.optimizer, code=recipe.code.get("optimizer"))
+        optimizer = make_optimizer(steps=recipe.steps)
+        sizes, code = (problem.d, problem.d_out), recipe.code.get("model")
+        make = model_builder(recipe.model, recipe.append_time, *sizes, code=code)
+        self._power, self._parts = recipe.power, recipe.parts
 
         @jit
         def start(params: Any) -> State:
@@ -103,6 +107,17 @@ class Learner:
     def model(self, params: Any) -> InContextMap:
         return nnx.merge(self.graph, params)
 
+    @property
+    def network(self) -> Any:
+        """The model with shapes in place of its weights, and without the wrapper that appends t."""
+        model = self.model(self.shapes)
+        return model.f if isinstance(model, WithTime) else model
+
+    @cached
+    def compiled(self, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+        """`function(model, inputs)` as a compiled function of the parameters and the inputs."""
+        return jit(lambda params, inputs: function(self.model(params), inputs))
+
     def argument(self, params: Any) -> Partial:
         """The model as an argument of a jitted function, which all its parameters then share."""
         return Partial(self._apply, params)
@@ -130,6 +145,18 @@ class Learner:
 
     def _predict(self, params: Any, batch: Example) -> Float[Array, "batch m d_out"]:
         return jax.vmap(lambda example: example.answer(self.model(params)))(batch)
+
+
+def learner_for(config: Config, problem: Problem, code: Mapping[str, UserCode]) -> Learner:
+    """The learner of a run, which is that of every run with the same problem and recipe."""
+    train = config.train
+    power = config.adversary.power if train.adversarial else {"rmse": 2, "mae": 1}[train.loss]
+    code = {group: code[group] for group in ("model", "optimizer") if group in code}
+    recipe = Recipe(
+        config.model, config.optimizer, train.steps, train.parts, config.append_time, power, code
+    )
+    with numerics(config):
+        return cached(Learner)(problem, recipe)
 
 
 def _norm(values: Float[Array, "batch m d_out"], batch: Example, p: float) -> Float[Array, ""]:

@@ -12,11 +12,11 @@ from jax.tree_util import Partial
 from jaxtyping import Float, Int, PRNGKeyArray, Real
 
 from uat_jax import InContextMap, Measure
+from uat_jax.capabilities import capabilities
 from uat_jax.errors import ArgumentError
 
 from ..data import Source
 from ..errors import InputError
-from ..settings.components import build
 from ..settings.config import Config, Queries
 from ..system.compilation import jit
 from ..user.function import UserFunction
@@ -77,11 +77,10 @@ def ask(target: InContextMap, mu: Measure, key: PRNGKeyArray, queries: Queries, 
 
 
 class Problem:
-    """The source and the target of a config, shared by the runs that have the same ones."""
+    """A source of contexts and a target, shared by the runs that have the same ones."""
 
-    def __init__(self, config: Config) -> None:
-        self.source: Source = build("data", config.data, masked=config.masked)
-        self.target: InContextMap = build("target", config.target)
+    def __init__(self, source: Source, target: InContextMap, masked: bool) -> None:
+        self.source, self.target, self.masked = source, target, masked
         # As an argument of a jitted function, like `Learner.argument`.
         self.argument = Partial(partial(self.target))
         self.sampler = self.source.sampler()
@@ -89,7 +88,7 @@ class Problem:
         self.answers = jit(jax.vmap(lambda example: example.answer(self.target)))
         self._draw = jit(partial(_draw, self.target), static_argnums=(3, 4, 5, 6))
         self.ask_each = jit(partial(_ask_each, self.target), static_argnums=(0, 1))
-        n = getattr(self.target, "n", 7)  # Some targets take only one length.
+        n = capabilities(target).n or 7  # Any length will do, unless the target takes only one.
         try:
             self.d_out: int = jax.eval_shape(
                 lambda sample: self.target(sample(jax.random.key(0), n)), self.sampler
@@ -98,10 +97,10 @@ class Problem:
             raise InputError(f"{error} Change data.dim, the data or the target.") from error
 
     @property
-    def code(self) -> dict[str, UserFunction]:
-        """The user's functions, by the group that names them."""
-        found = {"target": getattr(self.target, "code", None), "data": self.source.code}
-        return {group: code for group, code in found.items() if isinstance(code, UserFunction)}
+    def user_functions(self) -> dict[str, UserFunction]:
+        """What `target.function` and `data.function` name, by group."""
+        loaded = {"target": getattr(self.target, "code", None), "data": self.source.code}
+        return {group: code for group, code in loaded.items() if isinstance(code, UserFunction)}
 
     def batches(self, config: Config, first: int | Array, count: int) -> Example:
         """The batches of `count` steps from `first` on, each a function of the seed and step."""

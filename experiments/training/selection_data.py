@@ -1,7 +1,5 @@
 """Contexts for choosing settings, which are neither trained on nor reported."""
 
-import copy
-
 import jax.numpy as jnp
 import numpy as np
 
@@ -9,8 +7,9 @@ from uat_jax.contexts import Pool
 
 from ..data.dataset import Dataset
 from ..errors import InputError
-from ..settings.config import Config
-from .evaluate import Exam, exams
+from ..settings.config import Eval
+from ..system.caching import cached
+from .evaluate import Exam, exam
 from .problem import Problem
 
 
@@ -31,8 +30,9 @@ class Half(Dataset):
             raise InputError("select.keys needs 2 held-out contexts or more. Raise data.holdout.")
         else:  # Dealt out in turn from the largest down, so that both halves have the same sizes.
             shuffled = np.random.default_rng(0).permutation(len(sizes))
-            own = shuffled[np.argsort(-sizes[shuffled], kind="stable")][int(not reported) :: 2]
-            starts, sizes = starts[own], sizes[own]
+            largest_first = shuffled[np.argsort(-sizes[shuffled], kind="stable")]
+            half = largest_first[0::2] if reported else largest_first[1::2]
+            starts, sizes = starts[half], sizes[half]
         self._test = Pool(self._test.atoms, jnp.asarray(starts), jnp.asarray(sizes))
         self._sizes = sizes
 
@@ -46,13 +46,19 @@ class Half(Dataset):
         return size
 
 
-def validation_exam(config: Config, problem: Problem) -> Exam:
-    """Like the evaluation at the training size, on other contexts."""
-    n = problem.source.typical_size(config.train.tokens)
-    other = copy.copy(problem)
-    if isinstance(problem.source, Half):
-        other.source = Half(problem.source.dataset, reported=False)
+@cached
+def halved(problem: Problem) -> Problem:
+    """The problem as a selection reports on it. Only a finite dataset needs to be halved."""
+    if not isinstance(problem.source, Dataset):
+        return problem
+    return Problem(Half(problem.source, reported=True), problem.target, problem.masked)
+
+
+@cached
+def validation_exam(problem: Problem, settings: Eval, n: int) -> Exam:
+    """Like the evaluation at the size n, on other contexts."""
+    source = problem.source
+    if isinstance(source, Half):
+        source = Half(source.dataset, reported=False)
     # No setting can be a negative seed, so no evaluation draws these contexts.
-    settings = config.eval.model_copy(update={"sizes": (n,), "seed": -1 - config.eval.seed})
-    found = exams(config.model_copy(update={"eval": settings}), other)
-    return next(exam for exam in found if exam.n == n)
+    return exam(problem, source, settings.model_copy(update={"seed": -1 - settings.seed}), n)

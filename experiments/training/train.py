@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,12 +16,10 @@ from ..settings.config import Config
 from ..store.checkpoints import Checkpoints
 from ..system import interrupts
 from . import constructed, processes
-from .learner import State
-from .problem import Example
+from .adversary import Memory, adversary_for
+from .learner import Learner, State
+from .problem import Example, Problem
 from .replicas import Replicas
-
-if TYPE_CHECKING:
-    from ..jobs.plan import Job
 
 # Per step: the batch's RMSE before the update, and the RMS of its targets.
 Curve = Float[np.ndarray, "steps 2"]
@@ -38,15 +36,20 @@ def steps_per_scan(config: Config) -> int:
 
 
 def train(
-    job: "Job", checkpoints: Checkpoints, report: Callable[[Curve], None]
+    config: Config,
+    problem: Problem,
+    learner: Learner,
+    checkpoints: Checkpoints,
+    report: Callable[[Curve], None],
 ) -> tuple[Any, Curve]:
     """The trained parameters and the curve, going on from the last checkpoint if there is one.
 
     `report` gets the curve so far after every scan. A signal ends training with a checkpoint.
     """
-    config, problem, learner, adversary = job.config, job.problem, job.learner, job.adversary
+    adversary = adversary_for(config, problem, learner)
     steps, scan, replicas = config.train.steps, steps_per_scan(config), Replicas(config)
-    state, memory, curve = _begin(job, checkpoints)
+    memory = adversary.empty_memory() if adversary else None
+    state, memory, curve = _begin(config, problem, learner, memory, checkpoints)
     state, saved_at = replicas.replicate(state), time.monotonic()
 
     def advance(batches: Example, count: int) -> tuple[State, Curve]:
@@ -91,25 +94,31 @@ def train(
     return params, curve
 
 
-def _begin(job: "Job", checkpoints: Checkpoints) -> tuple[State, Any, Curve]:
+def _begin(
+    config: Config,
+    problem: Problem,
+    learner: Learner,
+    memory: Memory | None,
+    checkpoints: Checkpoints,
+) -> tuple[State, Any, Curve]:
     """The state, the adversary's memory and the curve: a checkpoint's, or else those of step 0."""
-    learner, model = job.learner, job.learner.untrained(job.config.seed)
-    like = learner.start(nnx.state(model)), job.adversary.empty_memory() if job.adversary else None
-    if resumed := processes.lead(lambda: checkpoints.resume(like)):
+    model = learner.untrained(config.seed)
+    template = learner.start(nnx.state(model)), memory
+    if resumed := processes.lead(lambda: checkpoints.resume(template)):
         leaves, curve = resumed
         print(f"resuming from step {len(curve)}", flush=True)
-        state, memory = jax.tree.unflatten(jax.tree.structure(like), map(jnp.asarray, leaves))
+        state, memory = jax.tree.unflatten(jax.tree.structure(template), map(jnp.asarray, leaves))
         return state, memory, curve
-    if job.config.train.init == "construction":
-        constructed.write_into(model, job)
-    return learner.start(nnx.state(model)), like[1], np.zeros((0, 2))
+    if config.train.init == "construction":
+        constructed.write_into(model, config, problem)
+    return learner.start(nnx.state(model)), memory, np.zeros((0, 2))
 
 
-def _require_finite(curve: Curve, first: int) -> None:
-    for i in np.flatnonzero(~np.isfinite(curve).all(1))[:1]:
-        if not np.isfinite(curve[i, 1]):
-            raise RunError(f"the target or the data is not finite at step {first + i}.")
-        raise RunError(
-            f"diverged: the loss is {curve[i, 0]} at step {first + i}. "
-            "Lower optimizer.learning_rate."
-        )
+def _require_finite(curve: Curve, first_step: int) -> None:
+    is_finite = np.isfinite(curve).all(1)
+    if is_finite.all():
+        return
+    (error, target_size), step = curve[is_finite.argmin()], first_step + is_finite.argmin()
+    if not np.isfinite(target_size):
+        raise RunError(f"the target or the data is not finite at step {step}.")
+    raise RunError(f"diverged: the loss is {error} at step {step}. Lower optimizer.learning_rate.")

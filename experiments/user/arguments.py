@@ -46,7 +46,10 @@ class UserFiles:
         return any(kind is UserFunction or kind is UserMask for kind in get_args(hint))
 
 
-def functions(code: UserFunction | UserFiles) -> list[UserFunction]:
+UserCode = UserFunction | UserFiles
+
+
+def functions(code: UserCode) -> list[UserFunction]:
     """The functions among a component's code, which may import more when they are called."""
     parts = code.parts.values() if isinstance(code, UserFiles) else [code]
     return [part for part in parts if isinstance(part, UserFunction)]

@@ -10,7 +10,14 @@ from ..measure import Measure
 
 
 class Target(ABC):
-    """A map defined on unmasked contexts, and through μ_t on masked ones."""
+    """A map defined on unmasked contexts, and through μ_t on masked ones.
+
+    Attributes:
+        breaks, linear_time: As in `uat_jax.capabilities.Capabilities`.
+    """
+
+    breaks: tuple[str, ...] = ()
+    linear_time: bool = False
 
     @abstractmethod
     def unmasked(self, mu: Measure, x: Float[Array, "m d"]) -> Outputs:

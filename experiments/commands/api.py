@@ -1,0 +1,110 @@
+"""The package's Python functions. Each imports late, so that a misspelt key does not wait for JAX."""
+
+import io
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+
+import pandas as pd
+
+from ..errors import InputError, SweepError
+from ..settings import sweep
+from ..settings.config import Config
+from ..settings.intervals import Search
+from ..system import files, interrupts
+
+Folder = str | PathLike[str]
+
+
+def run_sweep(*overrides: str, config_dirs: Sequence[Folder] = ()) -> pd.DataFrame:
+    """Trains and evaluates a sweep, prints its progress, and writes its tables and figures.
+
+    Finished runs are skipped, and one that was interrupted goes on from its last checkpoint.
+
+    Args:
+        *overrides: The command line's, one in each string, such as "+exp=causal" and "seed=0,1".
+        config_dirs: Folders of your own config files, as `--config-dir` takes them.
+
+    Returns:
+        This sweep's rows of results.csv. With `cluster.wait=false`, those that are there already.
+
+    Raises:
+        InputError: For bad input, before anything trains.
+        SweepError: If runs failed. Its `results` has the rows of the others.
+
+    Example:
+        >>> small = "budget=smoke", "model.depth=1", "seed=0", "baselines=[]", "eval.sizes=[32]"
+        >>> table = run_sweep(*small, "output_dir=out")  # doctest: +ELLIPSIS
+        runs: 1, of which 0 already finished...
+        >>> list(table.metric.unique())
+        ['rel_rmse', 'max_error', 'w2_output']
+    """
+    return carry_out(*expand(overrides, config_dirs))
+
+
+def read_results(*folders: Folder) -> pd.DataFrame:
+    """The results of finished runs. It writes nothing, and runs none of your code.
+
+    Args:
+        *folders: Each is an `output_dir`, a folder of runs, or one run.
+
+    Returns:
+        The rows that results.csv would have for these runs. A run and its copies count once.
+
+    Raises:
+        InputError: If a folder holds no runs.
+
+    Example:
+        >>> table = read_results("out")
+        >>> table[["model", "depth", "seed"]].drop_duplicates()
+                 model  depth  seed
+        0  transformer      1     0
+    """
+    from ..store import results
+
+    if not folders:
+        raise InputError('Name at least one folder, as in read_results("outputs/causal").')
+    return _typed(results.of_runs(results.read_runs(results.find_runs(_paths(folders)))))
+
+
+def expand(
+    overrides: Sequence[str], config_dirs: Sequence[Folder]
+) -> tuple[list[Config], Search | None]:
+    """A sweep's configs, and its search if it has one. They are then those of one trial."""
+    for override in overrides:
+        if not isinstance(override, str) or override.startswith("-"):
+            raise InputError(f'{override!r} is no override. Give each as a string like "seed=0".')
+    folders = _paths([config_dirs] if isinstance(config_dirs, str | PathLike) else config_dirs)
+    if sweep.intervals(overrides):
+        search = Search(overrides, folders)
+        return search.lowest, search
+    return sweep.expand(overrides, folders), None
+
+
+def carry_out(configs: Sequence[Config], search: Search | None) -> pd.DataFrame:
+    for folder in {config.folder for config in configs}:
+        for path in (folder, folder / "runs", folder / "figures", folder / "tables"):
+            files.require_writable(path)
+    from ..store import results
+    from .launch import launch
+
+    with interrupts.handled():
+        conclusion = launch(configs, search)
+    runs = results.read_runs(sorted(map(Path, conclusion.evaluations)), conclusion.evaluations)
+    table = _typed(results.of_runs(runs, conclusion.columns))
+    if conclusion.failures:
+        raise SweepError(conclusion.failures, table)
+    return table
+
+
+def _paths(folders: Sequence[Folder]) -> list[Path]:
+    for folder in folders:
+        if not isinstance(folder, str | PathLike):
+            raise InputError(f"{folder!r} is no folder. Give each as a string or a path.")
+    return [Path(folder).expanduser() for folder in folders]
+
+
+def _typed(table: pd.DataFrame) -> pd.DataFrame:
+    """With the types that pandas gives results.csv, so that a swept number is a number."""
+    typed = pd.read_csv(io.StringIO(table.to_csv(index=False)), float_precision="round_trip")
+    return typed.assign(**table[["target", "model", "label"]])  # A name like 007 stays text.

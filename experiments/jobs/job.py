@@ -1,0 +1,111 @@
+"""A job, which is a run that can be trained and measured, and the study that measures it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from ..figures import Exhibit
+from ..settings.config import Config
+from ..store.record import Record
+from ..store.view import View
+from ..training import evaluate, selection_data
+from ..training.adversary import Adversary, adversary_for
+from ..training.evaluate import Exam, Row
+from ..training.learner import Learner, learner_for
+from ..training.problem import Problem
+from ..user.arguments import UserCode
+
+Table = list[dict[str, Any]]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Job(Record):
+    """A record with the means to carry it out.
+
+    Attributes:
+        given: The config that is stored with the run. On a cluster it names the user's files, while
+            `config` names their copies.
+        asked: The sweep's configs that lead to this job.
+        code: All of the user's code that affects training, by the group that names it.
+    """
+
+    given: Config
+    asked: list[Config]
+    problem: Problem
+    study: "Study"
+    code: dict[str, UserCode]
+    study_code: UserCode | None
+
+    @property
+    def learner(self) -> Learner:
+        return learner_for(self.config, self.problem, self.code)
+
+    @property
+    def adversary(self) -> Adversary | None:
+        return adversary_for(self.config, self.problem, self.learner)
+
+    @property
+    def exams(self) -> list[Exam]:
+        """The unseen contexts of each evaluated size, with the target's answers."""
+        return evaluate.exams(self.config, self.problem)
+
+    @property
+    def validation_exam(self) -> Exam:
+        return selection_data.validation_exam(self.problem, self.config.eval, self.typical_size)
+
+
+class Findings(NamedTuple):
+    """Rows for results.csv, and tables by name. The run's folder keeps both."""
+
+    rows: list[Row]
+    tables: dict[str, Table]
+
+
+class Study:
+    """What an experiment measures and draws beyond the standard errors. This one adds nothing.
+
+    A subclass is chosen by `study._target_`, and its arguments are the other keys under `study`.
+
+    Attributes:
+        shown: The settings, or their first letters, that one figure holds several values of. Any
+            other setting that is swept gets figures of its own.
+        trains: If false, nothing is trained or measured, and `exhibits` does all the work.
+        version: Raise it when a correction changes what `measure` gives. Finished runs are then
+            measured again without training, and tables show only the newest version.
+
+    Example:
+        >>> import jax
+        >>> from experiments.figures import Exhibit
+        >>> from experiments.studies import Findings, Study
+        >>> class LargestWeight(Study):
+        ...     def measure(self, job, params):
+        ...         largest = max(abs(leaf).max() for leaf in jax.tree.leaves(params))
+        ...         return Findings([], {"weights": [{"value": largest}]})
+        ...
+        ...     def exhibits(self, view):
+        ...         yield Exhibit("weights", "The largest weight.", view.summary("weights"))
+        >>> LargestWeight().measure(None, {"w": jax.numpy.array([1, -3])}).tables
+        {'weights': [{'value': Array(3, dtype=int32)}]}
+    """
+
+    shown: ClassVar[tuple[str, ...]] = ("masked", "model.")
+    trains: ClassVar[bool] = True
+    version: ClassVar[int] = 1
+
+    def __init__(self) -> None:
+        pass
+
+    def check(self, job: Job) -> None:
+        """Raises an InputError, before anything trains, for a job that cannot be measured."""
+
+    def measure(self, job: Job, params: Any) -> Findings:
+        """Measures the trained model, which is `job.learner.model(params)`."""
+        return Findings([], {})
+
+    def exhibits(self, view: View) -> Iterator[Exhibit]:
+        """Figures and tables, from the findings alone."""
+        yield from ()
+
+    def separates(self, key: str) -> bool:
+        """Whether each value of this setting gets figures of its own."""
+        return not key.startswith(self.shown)
