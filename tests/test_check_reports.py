@@ -9,6 +9,7 @@ import pytest
 
 from experiments.errors import InputError
 from experiments.jobs import plan
+from experiments.jobs.preflight import preflight
 from experiments.run import main
 from experiments.settings import sweep
 from experiments.studies import check
@@ -93,7 +94,7 @@ def report(*arguments):
 
 def planned(*arguments):
     jobs = plan.plan(sweep.expand([*arguments, *SMALL]))
-    plan.preflight(jobs, here=False)
+    preflight(jobs, here=False)
     return jobs
 
 
@@ -126,9 +127,7 @@ def test_following_the_advice_settles_a_narrow_gaussian():
     assert (entry["verdict"], "Custom" in text) == ("met", False)
 
 
-def test_each_folder_gets_its_own_verdict(monkeypatch):
-    # As if each job took the address of the last, which Python is free to do.
-    monkeypatch.setattr(check, "id", lambda _: 0, raising=False)
+def test_each_folder_gets_its_own_verdict():
     arguments = "train.tokens=3,4", "study.max_layers=1", "output_dir=out/n${train.tokens}"
     assert main(["+exp=check", *arguments]) == 0
     for n in (3, 4):

@@ -9,6 +9,7 @@ import pytest
 
 import experiments
 from experiments.jobs import plan
+from experiments.jobs.preflight import preflight
 from experiments.settings import sweep
 from uat_jax import Measure
 
@@ -101,7 +102,7 @@ def test_a_bad_target_is_named_before_training(write, tmp_path, capsys, source, 
 )
 def test_a_target_that_breaks_a_law_gets_a_warning(write, capsys, source, message):
     write("mine.py", source)
-    plan.preflight([job("masked=true", "target=custom", "target.function=mine.py:f")])
+    preflight([job("masked=true", "target=custom", "target.function=mine.py:f")])
     error = capsys.readouterr().err
     assert message in error
     assert "No transformer can learn that" in error

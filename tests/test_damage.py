@@ -202,7 +202,7 @@ def test_the_seconds_of_all_attempts_add_up(tmp_path, monkeypatch):
 def test_a_truncated_entry_of_the_compilation_cache_is_replaced(tmp_path):
     code = """
 import jax, sys
-from experiments.compilation import keep_cache
+from experiments.system.compilation import keep_cache
 keep_cache()
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 sys.exit(int(jax.jit(lambda x: 2 * x)(0)))

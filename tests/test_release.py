@@ -9,7 +9,7 @@ import pytest
 
 from experiments.jobs import plan
 from experiments.settings import identity, sweep
-from experiments.settings.config import flatten
+from experiments.settings.flat import flatten
 
 from .public import accepts_calls_of, arguments
 
@@ -28,7 +28,7 @@ def test_runs_and_evaluations_keep_their_names(experiment, budget):
         for name, settings in job.evaluations.items():
             if settings.get("study.name") in CORRECTED:
                 assert name not in RUNS[experiment][budget][job.run.path.name]
-                name = plan.digest(identity.without(settings))
+                name = identity.digest(identity.without_versions(settings))
             names.setdefault(job.run.path.name, set()).add(name)
     assert names == {run: set(text.split()) for run, text in RUNS[experiment][budget].items()}
 

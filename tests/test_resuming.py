@@ -110,7 +110,7 @@ def test_the_adversarys_memory_is_resumed_and_the_construction_is_not_fitted_aga
     arguments = ["train.adversarial=true", "adversary.every=5", "train.init=construction"]
     (job,) = plan.plan(sweep.expand([*TINY, *arguments, "train.checkpoint_seconds=1e-9"]))
     fits = []
-    monkeypatch.setattr(constructed, "write_into", lambda model, job: fits.append(job))
+    monkeypatch.setattr(constructed, "write_into", lambda model, *_: fits.append(model))
     whole = execute.train(job, Checkpoints(tmp_path / "whole"), lambda curve: None)[1]
 
     def stop(curve):

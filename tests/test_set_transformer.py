@@ -11,6 +11,7 @@ from flax import nnx
 import experiments
 from experiments.errors import InputError
 from experiments.jobs import plan
+from experiments.jobs.preflight import preflight
 from experiments.run import main
 from experiments.settings import sweep
 from experiments.studies import max_regression
@@ -170,4 +171,4 @@ def test_a_miss_is_a_miss():
 )
 def test_bad_settings_are_refused(arguments, message):
     with pytest.raises(InputError, match=message):
-        plan.preflight([job_of(*arguments.split(), "budget=smoke")])
+        preflight([job_of(*arguments.split(), "budget=smoke")])

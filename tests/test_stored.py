@@ -25,6 +25,15 @@ def expected(request, tmp_path, monkeypatch):
     return json.loads(Path("expected.json").read_bytes())
 
 
+def cells(folder):
+    return pd.read_csv(f"{folder}/results.csv", dtype=str, keep_default_na=False)
+
+
+def assert_has_old_columns(new, old):
+    """In their places, and to the last digit."""
+    pd.testing.assert_frame_equal(new.iloc[:, : old.shape[1]], old)
+
+
 def test_the_models_and_targets_load(expected):
     Path("target.py").unlink()
     mu = Measure(**expected["measure"])
@@ -41,7 +50,8 @@ def test_the_table_and_figures_are_rebuilt_without_the_users_files(expected):
     before = fingerprint(Path("sweep"))
     assert main(["report", "sweep", "--output-dir", "new"]) == 0
     assert fingerprint(Path("sweep")) == before
-    assert Path("new/results.csv").read_bytes() == Path("sweep/results.csv").read_bytes()
+    assert_has_old_columns(cells("new"), cells("sweep"))
+    assert set(cells("new").label) == {"pull"}
     old, new = (pd.read_csv(f"{folder}/summary.csv") for folder in ("sweep", "new"))
     assert sorted(new["median"]) == sorted(old["median"])
     assert "pull (causal" in Path("new/figures/captions.json").read_text()
@@ -49,9 +59,10 @@ def test_the_table_and_figures_are_rebuilt_without_the_users_files(expected):
 
 def test_the_same_command_finds_its_runs_finished(expected, monkeypatch):
     monkeypatch.setattr("experiments.execute.train", lambda *_: pytest.fail("trained again"))
-    before = fingerprint(Path("sweep/runs")), Path("sweep/results.csv").read_bytes()
+    before, old = fingerprint(Path("sweep/runs")), cells("sweep")
     assert main([*expected["arguments"], "error_figures=false"]) == 0
-    assert (fingerprint(Path("sweep/runs")), Path("sweep/results.csv").read_bytes()) == before
+    assert fingerprint(Path("sweep/runs")) == before
+    assert_has_old_columns(cells("sweep"), old)
 
 
 def test_a_newer_format_is_named_and_left_out(expected, capsys):

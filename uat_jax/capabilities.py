@@ -19,5 +19,5 @@ class Capabilities(NamedTuple):
 
 def capabilities(f: Any) -> Capabilities:
     """Those of a map or of a mixer."""
-    defaults = Capabilities._field_defaults
-    return Capabilities(**{name: getattr(f, name, default) for name, default in defaults.items()})
+    defaults = Capabilities._field_defaults.items()
+    return Capabilities._make(getattr(f, name, default) for name, default in defaults)

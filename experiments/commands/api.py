@@ -1,4 +1,4 @@
-"""The package's Python functions. Each imports late, so that a misspelt key does not wait for JAX."""
+"""The package's Python functions. They import JAX late, so that a misspelt key does not wait."""
 
 import io
 from collections.abc import Sequence
@@ -106,5 +106,6 @@ def _paths(folders: Sequence[Folder]) -> list[Path]:
 
 def _typed(table: pd.DataFrame) -> pd.DataFrame:
     """With the types that pandas gives results.csv, so that a swept number is a number."""
-    typed = pd.read_csv(io.StringIO(table.to_csv(index=False)), float_precision="round_trip")
-    return typed.assign(**table[["target", "model", "label"]])  # A name like 007 stays text.
+    typed = pd.read_csv(io.StringIO(table.to_csv(index=False)))
+    # A name like 007 stays text, and a value keeps its last digit.
+    return typed.assign(**table[["target", "model", "label", "value"]])

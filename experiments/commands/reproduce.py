@@ -1,4 +1,4 @@
-"""`uat-jax reproduce`: every experiment, each in a process of its options, and one report on them."""
+"""`uat-jax reproduce`: every experiment, each in a process of its own, and one report on them."""
 
 import os
 import shlex

@@ -29,8 +29,8 @@ class Comparison:
     Attributes:
         variant: The settings that tell it from the sweep's other comparisons.
         details: Those of them that the title does not say.
-        errors: `model`, `depth`, `parameters`, `metric` and `n`, with `median`, `min`, `max` and `seeds`.
-        curves: The same, with `step` in place of `parameters`, `metric` and `n`.
+        errors: `median`, `min`, `max`, `seeds`, by `model`, `depth`, `parameters`, `metric`, `n`.
+        curves: The same, by `model`, `depth` and `step`.
     """
 
     variant: str

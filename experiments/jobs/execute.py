@@ -4,7 +4,7 @@ import math
 import sys
 import time
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from ..errors import InputError, RunError, describe, warn
 from ..store import grouping, status
+from ..store.checkpoints import Checkpoints
 from ..store.rundir import curve_table
 from ..system import interrupts
 from ..system.provenance import provenance
@@ -23,7 +24,8 @@ from ..training import processes
 from ..training.evaluate import Row, evaluate
 from ..training.problem import numerics
 from ..training.processes import lead
-from ..training.train import Curve, train
+from ..training.train import Curve
+from ..training.train import train as train_model
 from .job import Job
 from .tracking import Tracker, track, unsent
 
@@ -82,7 +84,7 @@ def _complete(job: Job, title: str, tracker: Tracker) -> None:
         leaves = lead(lambda: jax.device_get(jax.tree.leaves(run.model(shapes))))
         params = jax.tree.unflatten(jax.tree.structure(shapes), map(jnp.asarray, leaves))
     else:
-        params = _train(job, title, tracker)
+        params = _train_and_save(job, title, tracker)
     predict = partial(job.learner.predict, params)
     for name, settings in job.evaluations.items():
         if lead(partial(run.has_evaluation, name)):
@@ -121,7 +123,11 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def _train(job: Job, title: str, tracker: Tracker) -> Any:
+def train(job: Job, checkpoints: Checkpoints, report: Callable[[Curve], None]) -> tuple[Any, Curve]:
+    return train_model(job.config, job.problem, job.learner, checkpoints, report)
+
+
+def _train_and_save(job: Job, title: str, tracker: Tracker) -> Any:
     config, problem, run = job.config, job.problem, job.run
     manifest = {
         "d": problem.d,
@@ -171,7 +177,7 @@ def _train(job: Job, title: str, tracker: Tracker) -> Any:
     try:
         with bar, ExitStack() as stack:
             stack.callback(count_seconds)
-            params, curve = train(config, problem, job.learner, run.checkpoints, report)
+            params, curve = train(job, run.checkpoints, report)
         with interrupts.held():
             lead(lambda: run.finish(params, curve))
     except Exception as error:

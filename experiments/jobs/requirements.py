@@ -103,12 +103,13 @@ def check_examples(config: Config, problem: Problem) -> None:
 
     contexts: Any = jax.tree.map(lambda leaf: np.asarray(leaf[0]), batches.mu)
     reach = np.abs(contexts.points[contexts.weights > 0]).max()
-    if "data" in problem.user_functions and reach > 1:
+    functions = problem.user_functions
+    if "data" in functions and reach > 1:
         warn(
-            f"{problem.user_functions['data'].name} gives coordinates up to {reach:.3g}, outside Ω = "
+            f"{functions['data'].name} gives coordinates up to {reach:.3g}, outside Ω = "
             "[-1, 1]^d. They are used as they are, but queries=domain covers only Ω."
         )
-    if "target" in problem.user_functions:
+    if "target" in functions:
         # The most spread-out context shows a broken law best.
         spread = np.ptp(contexts.points, axis=1).sum(-1) * (contexts.weights > 0).sum(-1)
         mu = jax.tree.map(lambda leaf: leaf[spread.argmax()], contexts)
@@ -116,6 +117,6 @@ def check_examples(config: Config, problem: Problem) -> None:
             if gap > 1e-3:
                 size = "to NaN" if math.isinf(gap) else f"by {gap:.1%}"
                 warn(
-                    f"{problem.user_functions['target'].name} {_UNLEARNABLE[law]} (its output changed "
+                    f"{functions['target'].name} {_UNLEARNABLE[law]} (its output changed "
                     f"{size}). No transformer can learn that: for each of them, {LAWS[law]}."
                 )

@@ -8,7 +8,7 @@ import pandas as pd
 from ..errors import DamagedFile, warn
 from ..figures import Comparison
 from ..store import results
-from ..store.grouping import groups, join
+from ..store.grouping import Variant, groups, join
 from ..store.record import Record
 from ..store.view import View
 
@@ -27,7 +27,7 @@ def comparisons(jobs: Sequence[Record]) -> Iterator[Comparison]:
                 [j for j in shallow if j.config.model["name"] == name], _of_model
             )
         ]
-        for model, group in list(groups(deep, _of_model)) or [("", [])]:
+        for model, group in list(groups(deep, _of_model)) or [(Variant(), [])]:
             series = [(group[0].config.model["name"], group)] if group else []
             series += baselines
             job = members[0]

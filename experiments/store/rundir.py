@@ -165,7 +165,7 @@ class RunDir:
         return _read_result(self.path / "evaluations" / f"{name}.json")
 
     def evaluations(self, names: Collection[str] | None = None) -> dict[str, dict[str, Any]]:
-        """All of them by name, or those with these names. A damaged one is left out with a warning."""
+        """All of them, or those named, by name. A damaged one is left out with a warning."""
         evaluations = {}
         for path in sorted((self.path / "evaluations").glob("*.json")):
             if names is not None and path.stem not in names:

@@ -91,7 +91,7 @@ def printable(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def by_model(view: View, separates: Callable[[str], bool] = lambda key: False) -> dict[str, View]:
-    """The jobs by their model, and by the settings that `separates` accepts, in the sweep's order."""
+    """The jobs by model, and by the settings that `separates` accepts, in the sweep's order."""
     models: dict[str, list[Record]] = {}
     for job in view.jobs:
         name, code = job.config.model["name"], job.code_names.get("model")

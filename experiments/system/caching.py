@@ -1,6 +1,6 @@
 """Results that the runs of a sweep share, such as compiled programs and test contexts."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
@@ -24,7 +24,7 @@ def cached(function: _Function) -> _Function:
     return cast(_Function, lookup)
 
 
-def _hashable(value: Any) -> Hashable:
+def _hashable(value: Any) -> Any:
     if isinstance(value, dict):
         return frozenset((key, _hashable(item)) for key, item in value.items())
     if isinstance(value, list | tuple):
