@@ -45,8 +45,8 @@ select:
 
 adversary:
   every: 100
-  starts: ${per_budget:8,64,512}
-  steps: ${per_budget:5,60,100}
+  starts: 64
+  steps: 60
   memory: 8
   share: 0.5
   power: 4
@@ -54,6 +54,24 @@ adversary:
 construction:
   factors: 4
   scale: 0.3
-  contexts: ${per_budget:32,1024,16384}
-  starts: ${per_budget:1,3,8}
-  steps: ${per_budget:10,80,400}
+  contexts: 1024
+  starts: 3
+  steps: 80
+
+smoke:
+  adversary:
+    starts: 8
+    steps: 5
+  construction:
+    contexts: 32
+    starts: 1
+    steps: 10
+
+paper:
+  adversary:
+    starts: 512
+    steps: 100
+  construction:
+    contexts: 16384
+    starts: 8
+    steps: 400

@@ -1,6 +1,9 @@
 # @package _global_
-# Whether a model meets the sufficient conditions for universality. Seconds; nothing is trained.
-#   scripts/run +exp=check model=longformer model.global_tokens=1
+# Whether a model meets the sufficient conditions for universality. Nothing is trained.
+# Command: scripts/run +exp=check
+# Time:    seconds.
+# Result:  a verdict for each model, with its reasons. For softmax it is "met".
+#          See docs/family-experiments.md#the-checker.
 defaults:
   - override /target: center
   - override /data: sequences
@@ -10,5 +13,13 @@ defaults:
 name: check
 error_figures: false
 
+budget:
+  seeds: ${seed}  # One seed: the value of the key seed.
+
 train:
   tokens: 8
+
+hydra:
+  sweeper:
+    params:
+      seed: ${budget.seeds}

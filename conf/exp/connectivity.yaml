@@ -1,6 +1,10 @@
 # @package _global_
 # Sparse patterns on a target that needs the farthest token: a floor holds until the hop count.
-#   scripts/run +exp=connectivity
+# Command: scripts/run +exp=connectivity
+# Time:    124 CPU-seconds.
+# Result:  dihedral sits on its floor of 0.813 at depth 1, and falls to 0.0008 at depth 2. The other
+#          two have a floor up to depth 3.
+#          See docs/family-experiments.md#connectivity.
 defaults:
   - override /target: farthest
   - override /data: sequences
@@ -11,19 +15,46 @@ defaults:
 name: connectivity
 error_figures: false
 
+budget:
+  seeds: 0
+
 train:
-  tokens: ${per_budget:6,5,8}
-  steps: ${per_budget:20,1500,50000}
+  tokens: 5
+  steps: 1500
 
 eval:
   sizes: ['${train.tokens}']
-  contexts: ${per_budget:20480,20480,262144}
+  contexts: 20480
   tokens: 16777216
   w2_contexts: 4
 
 hydra:
   sweeper:
     params:
-      model: ${per_budget:dihedral,'dihedral,longformer,cyclic','dihedral,longformer,cyclic,bigbird'}
-      model.depth: ${per_budget:1,'1,2,3,4','1,2,3,4,5,6,7,8,10'}
-      seed: ${per_budget:0,0,'0,1,2,3,4'}
+      model: dihedral,longformer,cyclic
+      model.depth: 1,2,3,4
+      seed: ${budget.seeds}
+
+smoke:
+  train:
+    tokens: 6
+    steps: 20
+  hydra:
+    sweeper:
+      params:
+        model: dihedral
+        model.depth: 1
+
+paper:
+  budget:
+    seeds: 0,1,2,3,4
+  train:
+    tokens: 8
+    steps: 50000
+  eval:
+    contexts: 262144
+  hydra:
+    sweeper:
+      params:
+        model: dihedral,longformer,cyclic,bigbird
+        model.depth: 1,2,3,4,5,6,7,8,10

@@ -1,14 +1,21 @@
 # @package _global_
 # The proof as a compiler: its transformer beside trained ones, and as a start for training.
-#   scripts/run +exp=construction
+# Command: scripts/run +exp=construction
+# Time:    not measured alone; part of the 85 CPU-minutes in docs/benchmarks.md.
+# Result:  unmasked at depth 16, the construction has a rel_rmse of 0.056, and training from a
+#          random start reaches 0.0012.
+#          See docs/theorems-measured.md#the-construction.
 defaults:
   - override /study: construction
 
 name: construction
 error_figures: false
 
+budget:
+  seeds: 0
+
 train:
-  steps: ${per_budget:20,2000,100000}
+  steps: 2000
 
 eval:
   sizes: [32]
@@ -17,6 +24,24 @@ hydra:
   sweeper:
     params:
       masked: false,true
-      model.depth: ${per_budget:1,'2,4,8,16','2,4,8,16,32,64'}
+      model.depth: 2,4,8,16
       train.init: random,construction
-      seed: ${per_budget:0,0,'0,1,2'}
+      seed: ${budget.seeds}
+
+smoke:
+  train:
+    steps: 20
+  hydra:
+    sweeper:
+      params:
+        model.depth: 1
+
+paper:
+  budget:
+    seeds: 0,1,2
+  train:
+    steps: 100000
+  hydra:
+    sweeper:
+      params:
+        model.depth: 2,4,8,16,32,64

@@ -1,6 +1,10 @@
 # @package _global_
 # Continuity in the Wasserstein distance, of the model and of its target.
-#   scripts/run +exp=continuity
+# Command: scripts/run +exp=continuity
+# Time:    not measured alone; part of the 85 CPU-minutes in docs/benchmarks.md.
+# Result:  the model's local Lipschitz constants are within 6% of the target's, and its output
+#          converges at about n^-0.5 in each dimension.
+#          See docs/theorems-measured.md#continuity.
 defaults:
   - override /study: continuity
 
@@ -8,8 +12,11 @@ name: continuity
 queries: domain
 error_figures: false
 
+budget:
+  seeds: 0,1
+
 train:
-  steps: ${per_budget:20,3000,100000}
+  steps: 3000
 
 eval:
   sizes: [32]
@@ -22,12 +29,41 @@ hydra:
 
 cases:
   local:
-    model.depth: ${per_budget:1,4,8}
-    seed: ${per_budget:0,'0,1','0,1,2,3,4'}
+    model.depth: 4
+    seed: ${budget.seeds}
   dimension:
-    study.parts: "[dimension]"
-    study.pairs: ${per_budget:4,64,1024}
-    train.steps: ${per_budget:20,1000,100000}
-    data.dim: ${per_budget:1,'1,3,6','1,2,4,8,16'}
-    model.depth: ${per_budget:1,2,4}
-    seed: ${per_budget:0,0,'0,1,2'}
+    study.parts: [dimension]
+    study.pairs: 64
+    train.steps: 1000
+    data.dim: 1,3,6
+    model.depth: 2
+    seed: 0
+
+smoke:
+  budget:
+    seeds: 0
+  train:
+    steps: 20
+  cases:
+    local:
+      model.depth: 1
+    dimension:
+      study.pairs: 4
+      train.steps: 20
+      data.dim: 1,2
+      model.depth: 1
+
+paper:
+  budget:
+    seeds: 0,1,2,3,4
+  train:
+    steps: 100000
+  cases:
+    local:
+      model.depth: 8
+    dimension:
+      study.pairs: 1024
+      train.steps: 100000
+      data.dim: 1,2,4,8,16
+      model.depth: 4
+      seed: 0,1,2

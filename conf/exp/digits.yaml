@@ -1,6 +1,9 @@
 # @package _global_
 # Real contexts: whitening handwritten digits, each a cloud of pixels weighted by its ink.
-#   scripts/run +exp=digits
+# Command: scripts/run +exp=digits
+# Time:    not measured alone; part of the 85 CPU-minutes in docs/benchmarks.md.
+# Result:  the median rel_rmse at 32 tokens falls from 0.058 at depth 1 to 0.0011 at depth 8.
+#          See docs/results.md#measured-errors.
 defaults:
   - override /target: whiten
   - override /data: digits

@@ -1,6 +1,10 @@
 # @package _global_
 # Each family's group, depth and verdict, and its error on a target with its symmetry.
-#   scripts/run +exp=families
+# Command: scripts/run +exp=families
+# Time:    237 CPU-seconds.
+# Result:  every verdict is "met", but relu's is "met on pairs only". At depth 2, every lp_error is
+#          below 0.1.
+#          See docs/family-experiments.md#families.
 defaults:
   - override /target: matched
   - override /data: sequences
@@ -11,19 +15,45 @@ defaults:
 name: families
 error_figures: false
 
+budget:
+  seeds: 0
+
 train:
-  tokens: ${per_budget:6,6,16}
-  steps: ${per_budget:20,1000,50000}
+  tokens: 6
+  steps: 1000
 
 eval:
   sizes: ['${train.tokens}']
-  contexts: ${per_budget:20480,20480,262144}
+  contexts: 20480
   tokens: 16777216
   w2_contexts: 4
 
 hydra:
   sweeper:
     params:
-      model: ${per_budget:longformer,'softmax,rbf,performer,exp_sum,polynomial,relu,skyformer,nystrom,linformer,longformer,bigbird,dihedral,cyclic,convolution','softmax,rbf,performer,exp_sum,polynomial,relu,skyformer,nystrom,linformer,longformer,bigbird,dihedral,cyclic,convolution'}
-      model.depth: ${per_budget:1,'1,2','1,2,4,8,16'}
-      seed: ${per_budget:0,0,'0,1,2,3,4'}
+      model: softmax,rbf,performer,exp_sum,polynomial,relu,skyformer,nystrom,linformer,
+        longformer,bigbird,dihedral,cyclic,convolution
+      model.depth: 1,2
+      seed: ${budget.seeds}
+
+smoke:
+  train:
+    steps: 20
+  hydra:
+    sweeper:
+      params:
+        model: longformer
+        model.depth: 1
+
+paper:
+  budget:
+    seeds: 0,1,2,3,4
+  train:
+    tokens: 16
+    steps: 50000
+  eval:
+    contexts: 262144
+  hydra:
+    sweeper:
+      params:
+        model.depth: 1,2,4,8,16

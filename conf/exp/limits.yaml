@@ -1,14 +1,21 @@
 # @package _global_
 # Targets outside the theorems, each with its proven floor.
-#   scripts/run +exp=limits
+# Command: scripts/run +exp=limits
+# Time:    not measured alone; part of the 85 CPU-minutes in docs/benchmarks.md.
+# Result:  no model's witness_error is below its floor. With the time appended, timestamp has no
+#          floor and is learned.
+#          See docs/theorems-measured.md#limits.
 defaults:
   - override /study: limits
 
 name: limits
 error_figures: false
 
+budget:
+  seeds: 0,1
+
 train:
-  steps: ${per_budget:20,1500,50000}
+  steps: 1500
 
 eval:
   sizes: [32]
@@ -17,8 +24,8 @@ hydra:
   sweeper:
     params:
       case: count,timestamp,lookahead,split
-      model.depth: ${per_budget:1,'1,2,4','1,2,4,8,16'}
-      seed: ${per_budget:0,'0,1','0,1,2,3,4'}
+      model.depth: 1,2,4
+      seed: ${budget.seeds}
 
 cases:
   count:
@@ -34,3 +41,23 @@ cases:
   split:
     target: split
     masked: false,true
+
+smoke:
+  budget:
+    seeds: 0
+  train:
+    steps: 20
+  hydra:
+    sweeper:
+      params:
+        model.depth: 1
+
+paper:
+  budget:
+    seeds: 0,1,2,3,4
+  train:
+    steps: 50000
+  hydra:
+    sweeper:
+      params:
+        model.depth: 1,2,4,8,16

@@ -1,6 +1,9 @@
 # @package _global_
 # One transformer for any number of tokens: train on 32, then evaluate on up to 2^20, masked and not.
-#   scripts/run +exp=long_context
+# Command: scripts/run +exp=long_context
+# Time:    not measured alone; part of the 85 CPU-minutes in docs/benchmarks.md.
+# Result:  a median rel_rmse at 2^20 tokens of 0.0080 with a mask, and 0.0016 without.
+#          See docs/results.md#measured-errors.
 defaults:
   - override /target: standardize
   - override /data: generated

@@ -1,6 +1,10 @@
 # @package _global_
 # The max regression of Lee et al., Set Transformer (arXiv 1810.00825), Table 1.
-#   scripts/run +exp=max_regression
+# Command: scripts/run +exp=max_regression
+# Time:    about 27 CPU-minutes.
+# Result:  at the constant rate, the Set Transformer's mae is 0.182, against the published 0.2085.
+#          The max_pooling baseline misses its published value.
+#          See docs/max-regression.md#measured-errors.
 defaults:
   - override /target: maximum
   - override /data: sets
@@ -9,15 +13,18 @@ defaults:
   - override /study: max_regression
 
 name: max_regression
-baselines: ${per_budget:[max_pooling],[mean_pooling,sum_pooling,max_pooling],[mean_pooling,sum_pooling,max_pooling]}
+baselines: [mean_pooling, sum_pooling, max_pooling]
 error_figures: false
+
+budget:
+  seeds: 0,1
 
 train:
   loss: mae
   tokens: 10
-  steps: ${per_budget:20,20000,20000}
-  batch_size: ${per_budget:8,128,128}
-  parts: ${per_budget:1,8,1}  # Faster on a CPU, and the same gradient.
+  steps: 20000
+  batch_size: 128
+  parts: 8  # Faster on a CPU, and the same gradient.
 
 optimizer:
   learning_rate: 1.0e-3
@@ -26,13 +33,38 @@ optimizer:
   b2: 0.999
 
 eval:
-  sizes: ${per_budget:[10],[10,20,50],[10,20,50,100,1000]}
-  contexts: ${per_budget:16,4096,16384}
+  sizes: [10, 20, 50]
+  contexts: 4096
   w2_contexts: 4
 
 hydra:
   sweeper:
     params:
       # The paper's rate is constant. One that decays is the same protocol otherwise.
-      optimizer.schedule: ${per_budget:constant,'constant,linear','constant,linear'}
-      seed: ${per_budget:0,'0,1','0,1,2,3,4'}
+      optimizer.schedule: constant,linear
+      seed: ${budget.seeds}
+
+smoke:
+  baselines: [max_pooling]
+  budget:
+    seeds: 0
+  train:
+    steps: 20
+    batch_size: 8
+    parts: 1
+  eval:
+    sizes: [10]
+    contexts: 16
+  hydra:
+    sweeper:
+      params:
+        optimizer.schedule: constant
+
+paper:
+  budget:
+    seeds: 0,1,2,3,4
+  train:
+    parts: 1
+  eval:
+    sizes: [10, 20, 50, 100, 1000]
+    contexts: 16384

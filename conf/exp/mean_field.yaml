@@ -1,11 +1,17 @@
 # @package _global_
 # Infinite contexts: the model's own error, and the sampling error of n tokens.
-#   scripts/run +exp=mean_field
+# Command: scripts/run +exp=mean_field
+# Time:    not measured alone; part of the 85 CPU-minutes in docs/benchmarks.md.
+# Result:  sampling_rmse falls as n^-0.5, masked or not.
+#          See docs/theorems-measured.md#infinite-contexts.
 defaults:
   - override /study: mean_field
 
 name: mean_field
 error_figures: false
+
+budget:
+  seeds: 0,1,2
 
 eval:
   sizes: [32]
@@ -14,5 +20,21 @@ hydra:
   sweeper:
     params:
       masked: false,true
-      model.depth: ${per_budget:1,4,'4,16'}
-      seed: ${per_budget:0,'0,1,2','0,1,2,3,4'}
+      model.depth: 4
+      seed: ${budget.seeds}
+
+smoke:
+  budget:
+    seeds: 0
+  hydra:
+    sweeper:
+      params:
+        model.depth: 1
+
+paper:
+  budget:
+    seeds: 0,1,2,3,4
+  hydra:
+    sweeper:
+      params:
+        model.depth: 4,16

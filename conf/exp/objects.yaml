@@ -1,6 +1,9 @@
 # @package _global_
 # The objects themselves: a context's images, its tokens through the layers, and attention.
-#   scripts/run +exp=objects
+# Command: scripts/run +exp=objects
+# Time:    not measured alone; part of the 85 CPU-minutes in docs/benchmarks.md.
+# Result:  the figures images, layers and attention. docs/gallery/images.png shows the first.
+#          See docs/figures.md#the-objects.
 defaults:
   - override /target: whiten
   - override /study: objects
@@ -8,16 +11,38 @@ defaults:
 name: objects
 error_figures: false
 
+budget:
+  seeds: ${seed}  # One seed: the value of the key seed.
+
 model:
-  depth: ${per_budget:1,4,8}
+  depth: 4
 
 train:
-  steps: ${per_budget:20,3000,100000}
+  steps: 3000
 
 eval:
-  sizes: ${per_budget:[32],[32,128],[32,128]}
+  sizes: [32, 128]
 
 hydra:
   sweeper:
     params:
-      masked: ${per_budget:'true','false,true','false,true'}
+      masked: false,true
+      seed: ${budget.seeds}
+
+smoke:
+  model:
+    depth: 1
+  train:
+    steps: 20
+  eval:
+    sizes: [32]
+  hydra:
+    sweeper:
+      params:
+        masked: true
+
+paper:
+  model:
+    depth: 8
+  train:
+    steps: 100000

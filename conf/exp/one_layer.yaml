@@ -1,6 +1,10 @@
 # @package _global_
 # One mixing layer, followed by more and more feed-forward layers.
-#   scripts/run +exp=one_layer
+# Command: scripts/run +exp=one_layer
+# Time:    65 CPU-seconds.
+# Result:  from 1 to 8 layers, lp_error falls from 0.42 to 0.0020 on equivariant, and stays at about
+#          0.107 on standardize.
+#          See docs/family-experiments.md#one-mixing-layer.
 defaults:
   - override /target: standardize
   - override /data: sequences
@@ -11,23 +15,50 @@ defaults:
 name: one_layer
 error_figures: false
 
+budget:
+  seeds: 0
+
 model:
   depth: 1
 
 train:
-  tokens: ${per_budget:6,6,16}
-  steps: ${per_budget:20,2000,50000}
+  tokens: 6
+  steps: 2000
 
 eval:
   sizes: ['${train.tokens}']
-  contexts: ${per_budget:20480,20480,262144}
+  contexts: 20480
   tokens: 16777216
   w2_contexts: 4
 
 hydra:
   sweeper:
     params:
-      target: ${per_budget:standardize,'standardize,equivariant','standardize,equivariant'}
-      model: ${per_budget:rbf,softmax,'softmax,rbf,performer,skyformer'}
-      model.extra_mlps: ${per_budget:1,'0,1,3,7','0,1,3,7,15,31'}
-      seed: ${per_budget:0,0,'0,1,2,3,4'}
+      target: standardize,equivariant
+      model: softmax
+      model.extra_mlps: 0,1,3,7
+      seed: ${budget.seeds}
+
+smoke:
+  train:
+    steps: 20
+  hydra:
+    sweeper:
+      params:
+        target: standardize
+        model: rbf
+        model.extra_mlps: 1
+
+paper:
+  budget:
+    seeds: 0,1,2,3,4
+  train:
+    tokens: 16
+    steps: 50000
+  eval:
+    contexts: 262144
+  hydra:
+    sweeper:
+      params:
+        model: softmax,rbf,performer,skyformer
+        model.extra_mlps: 0,1,3,7,15,31

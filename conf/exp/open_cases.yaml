@@ -1,6 +1,10 @@
 # @package _global_
 # What Cheng, Lin, Shen and Li leave open, each as a sweep around softmax attention.
-#   scripts/run +exp=open_cases
+# Command: scripts/run +exp=open_cases
+# Time:    138 CPU-seconds.
+# Result:  at depth 2, lp_error is 0.021 with no change, and from 0.010 (ReLU) to 0.061 (causal)
+#          with one.
+#          See docs/family-experiments.md#open-cases.
 defaults:
   - override /target: standardize
   - override /data: sequences
@@ -11,13 +15,16 @@ defaults:
 name: open_cases
 error_figures: false
 
+budget:
+  seeds: 0
+
 train:
   tokens: 8
-  steps: ${per_budget:20,1500,50000}
+  steps: 1500
 
 eval:
   sizes: ['${train.tokens}']
-  contexts: ${per_budget:20480,20480,262144}
+  contexts: 20480
   tokens: 16777216
   w2_contexts: 4
 
@@ -25,21 +32,56 @@ hydra:
   sweeper:
     params:
       case: layer_norm,relu,heads,experts,length,causal
-      model.depth: ${per_budget:1,'1,2','1,2,4,8'}
-      seed: ${per_budget:0,0,'0,1,2,3,4'}
+      model.depth: 1,2
+      seed: ${budget.seeds}
 
 cases:
   layer_norm:
-    model.layer_norm: ${per_budget:'false','false,true','false,true'}
+    model.layer_norm: false,true
   relu:
-    model: ${per_budget:softmax,'softmax,relu','softmax,relu'}
+    model: softmax,relu
   heads:
-    model.heads: ${per_budget:2,'1,2,4','1,2,4,8'}
+    model.heads: 1,2,4
   experts:
-    model.experts: ${per_budget:1,'1,4','1,2,4,8'}
+    model.experts: 1,4
   length:
-    data.min_tokens: ${per_budget:2,'2,8','2,8'}
-    model.depth: ${per_budget:1,2,8}
-    eval.sizes: ${per_budget:'[8]','[2,4,8,16]','[2,4,8,16,32,64]'}
+    data.min_tokens: 2,8
+    model.depth: 2
+    eval.sizes: [2, 4, 8, 16]
   causal:
-    masked: ${per_budget:'false','false,true','false,true'}
+    masked: false,true
+
+smoke:
+  train:
+    steps: 20
+  hydra:
+    sweeper:
+      params:
+        model.depth: 1
+  cases:
+    heads:
+      model.heads: 1,2
+    length:
+      data.min_tokens: 2
+      model.depth: 1
+      eval.sizes: [8]
+
+paper:
+  budget:
+    seeds: 0,1,2,3,4
+  train:
+    steps: 50000
+  eval:
+    contexts: 262144
+  hydra:
+    sweeper:
+      params:
+        model.depth: 1,2,4,8
+  cases:
+    heads:
+      model.heads: 1,2,4,8
+    experts:
+      model.experts: 1,2,4,8
+    length:
+      model.depth: 8
+      eval.sizes: [2, 4, 8, 16, 32, 64]

@@ -1,17 +1,24 @@
 # @package _global_
 # The open questions of Furuya, de Hoop and Peyré: which sizes the error depends on.
-#   scripts/run +exp=scaling
+# Command: scripts/run +exp=scaling
+# Time:    not measured alone; part of the 85 CPU-minutes in docs/benchmarks.md.
+# Result:  depth matters far more than the MLPs' size, fewer than d' heads cost much, and a width
+#          above d + 3d' gains nothing.
+#          See docs/theorems-measured.md#open-questions.
 defaults:
   - override /study: scaling
 
 name: scaling
 error_figures: false
 
+budget:
+  seeds: 0
+
 model:
-  depth: ${per_budget:1,4,8}
+  depth: 4
 
 train:
-  steps: ${per_budget:20,2000,100000}
+  steps: 2000
 
 eval:
   sizes: [32]
@@ -20,33 +27,89 @@ hydra:
   sweeper:
     params:
       case: depth,norms,mlp,heads,head_size,width,time_marginal
-      seed: ${per_budget:0,0,'0,1,2'}
+      seed: ${budget.seeds}
 
 cases:
   depth:
-    target: ${per_budget:standardize,'standardize,cdf','center,standardize,whiten,cdf,score,ridge,transport,random_transformer'}
+    target: standardize,cdf
     masked: false,true
-    model.depth: ${per_budget:1,'1,2,4,8','1,2,4,8,16,32'}
+    model.depth: 1,2,4,8
   norms:
     masked: false,true
-    model.depth: ${per_budget:1,8,32}
-    study.parts: "[norms]"
+    model.depth: 8
+    study.parts: [norms]
   mlp:
-    model.depth: ${per_budget:1,'2,4','2,4,8,16'}
-    model.mlp_dim: ${per_budget:32,'8,32,128','8,32,128,512'}
+    model.depth: 2,4
+    model.mlp_dim: 8,32,128
   heads:
-    data.dim: ${per_budget:1,'2,4','2,4,8'}
-    model.heads: ${per_budget:1,'1,2,4','1,2,4,8,16'}
+    data.dim: 2,4
+    model.heads: 1,2,4
   head_size:
-    data.dim: ${per_budget:1,2,4}
-    model.heads: ${per_budget:1,'1,2','1,2,4'}
-    model.key_dim: ${per_budget:1,'1,4','1,2,4,8'}
-    model.value_dim: \${model.key_dim}
+    data.dim: 2
+    model.heads: 1,2
+    model.key_dim: 1,4
+    model.value_dim: \${model.key_dim}  # Escaped, so that it follows each run's key_dim.
   width:
-    model.width: ${per_budget:4,'1,2,4,8','1,2,3,4,8,16'}
+    model.width: 1,2,4,8
   time_marginal:
     masked: true
-    data.sigma: ${per_budget:0,'0,0.3','0,0.03,0.3'}
+    data.sigma: 0,0.3
     data.unevenness: 0
-    eval.sizes: ${per_budget:'[32]','[1024]','[4096]'}
-    study.parts: "[time]"
+    eval.sizes: [1024]
+    study.parts: [time]
+
+smoke:
+  model:
+    depth: 1
+  train:
+    steps: 20
+  cases:
+    depth:
+      target: standardize
+      model.depth: 1,2
+    norms:
+      model.depth: 1
+    mlp:
+      model.depth: 1
+      model.mlp_dim: 8,32
+    heads:
+      data.dim: 1
+      model.heads: 1,2
+    head_size:
+      data.dim: 1
+      model.heads: 1
+      model.key_dim: 1,2
+    width:
+      model.width: 2,4
+    time_marginal:
+      data.sigma: 0
+      eval.sizes: [32]
+
+paper:
+  budget:
+    seeds: 0,1,2
+  model:
+    depth: 8
+  train:
+    steps: 100000
+  cases:
+    depth:
+      target: center,standardize,whiten,cdf,score,ridge,transport,random_transformer
+      model.depth: 1,2,4,8,16,32
+    norms:
+      model.depth: 32
+    mlp:
+      model.depth: 2,4,8,16
+      model.mlp_dim: 8,32,128,512
+    heads:
+      data.dim: 2,4,8
+      model.heads: 1,2,4,8,16
+    head_size:
+      data.dim: 4
+      model.heads: 1,2,4
+      model.key_dim: 1,2,4,8
+    width:
+      model.width: 1,2,3,4,8,16
+    time_marginal:
+      data.sigma: 0,0.03,0.3
+      eval.sizes: [4096]

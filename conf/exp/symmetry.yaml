@@ -1,6 +1,10 @@
 # @package _global_
 # Models of each symmetry on targets of each. Too much symmetry hits a floor.
-#   scripts/run +exp=symmetry
+# Command: scripts/run +exp=symmetry
+# Time:    95 CPU-seconds.
+# Result:  a model with more symmetry than its target stays just above a floor. With the target's
+#          own symmetry, lp_error is at most 0.0080.
+#          See docs/family-experiments.md#symmetry.
 defaults:
   - override /target: equivariant
   - override /data: sequences
@@ -11,25 +15,28 @@ defaults:
 name: symmetry
 error_figures: false
 
+budget:
+  seeds: 0
+
 model:
-  depth: ${per_budget:1,2,8}
+  depth: 2
 
 train:
-  tokens: ${per_budget:5,5,8}
-  steps: ${per_budget:20,1500,50000}
+  tokens: 5
+  steps: 1500
 
 eval:
   sizes: ['${train.tokens}']
-  contexts: ${per_budget:20480,20480,262144}
+  contexts: 20480
   tokens: 16777216
   w2_contexts: 4
 
 hydra:
   sweeper:
     params:
-      case: ${per_budget:'S_n,C_n','S_n,D_n,C_n,none','S_n,D_n,C_n,none'}
-      target.group: ${per_budget:cyclic,'symmetric,dihedral,cyclic,trivial','symmetric,dihedral,cyclic,trivial'}
-      seed: ${per_budget:0,0,'0,1,2,3,4'}
+      case: S_n,D_n,C_n,none
+      target.group: symmetric,dihedral,cyclic,trivial
+      seed: ${budget.seeds}
 
 # At these windows and depths every token hears of every other.
 cases:
@@ -43,3 +50,25 @@ cases:
   none:
     model: linformer
     model.rank: ${train.tokens}
+
+smoke:
+  model:
+    depth: 1
+  train:
+    steps: 20
+  hydra:
+    sweeper:
+      params:
+        case: S_n,C_n
+        target.group: cyclic
+
+paper:
+  budget:
+    seeds: 0,1,2,3,4
+  model:
+    depth: 8
+  train:
+    tokens: 8
+    steps: 50000
+  eval:
+    contexts: 262144

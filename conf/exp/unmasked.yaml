@@ -1,6 +1,9 @@
 # @package _global_
 # Theorem 1: theorem-size transformers on an in-context map, against depth and context size.
-#   scripts/run +exp=unmasked
+# Command: scripts/run +exp=unmasked
+# Time:    not measured alone; part of the 85 CPU-minutes in docs/benchmarks.md.
+# Result:  the median rel_rmse at 32 tokens falls from 0.13 at depth 1 to 0.0010 at depth 8.
+#          See docs/results.md#measured-errors.
 defaults:
   - override /target: standardize
   - override /data: generated

@@ -1,6 +1,9 @@
 # @package _global_
 # Published results and closed forms beside ours, each with a tolerance and a verdict.
-#   scripts/run +exp=validation
+# Command: scripts/run +exp=validation
+# Time:    148 CPU-seconds.
+# Result:  all 21 rows pass.
+#          See docs/validation.md#what-it-measured.
 defaults:
   - override /target: ridge
   - override /data: linear_tasks
@@ -13,13 +16,16 @@ error_figures: false
 x64: true
 queries: domain
 
+budget:
+  seeds: ${seed}  # One seed: the value of the key seed. The case regression has more.
+
 target:
   penalty: 1.0e-10  # Ten noiseless examples determine w, so the target is the query's true label.
 
 train:
   tokens: 10
-  steps: ${per_budget:400,2000,20000}
-  batch_size: ${per_budget:64,512,2048}
+  steps: 2000
+  batch_size: 512
 
 eval:
   sizes: [10]
@@ -27,8 +33,8 @@ eval:
 hydra:
   sweeper:
     params:
-      # At the smoke budget, compiling the search's Sinkhorn would take as long as all the rest.
-      case: gaussian,variance,clustering,wasserstein,lipschitz,${per_budget:regression,'search,regression','search,regression'}
+      case: gaussian,variance,clustering,wasserstein,lipschitz,search,regression
+      seed: ${budget.seeds}
 
 # The cases share one trained layer, and each is stored with it as an evaluation of its own.
 cases:
@@ -46,4 +52,25 @@ cases:
     study.topic: search
   regression:
     study.topic: regression
-    seed: ${per_budget:0,'0,1,2','0,1,2,3,4'}
+    seed: 0,1,2
+
+smoke:
+  train:
+    steps: 400
+    batch_size: 64
+  hydra:
+    sweeper:
+      params:
+        # Compiling the search's Sinkhorn would take as long as all the rest.
+        case: gaussian,variance,clustering,wasserstein,lipschitz,regression
+  cases:
+    regression:
+      seed: 0
+
+paper:
+  train:
+    steps: 20000
+    batch_size: 2048
+  cases:
+    regression:
+      seed: 0,1,2,3,4

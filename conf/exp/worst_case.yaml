@@ -1,6 +1,10 @@
 # @package _global_
 # The theorems' sup norm: the worst context and query that a search finds, and training against it.
-#   scripts/run +exp=worst_case
+# Command: scripts/run +exp=worst_case
+# Time:    about 5 minutes for the four runs, on 2 cores.
+# Result:  adversarial training lowers worst_error from 0.185 to 0.028 unmasked, and from 3.28 to
+#          0.28 masked.
+#          See docs/theorems-measured.md#the-worst-case.
 defaults:
   - override /study: worst_case
 
@@ -8,9 +12,12 @@ name: worst_case
 queries: domain
 error_figures: false
 
+budget:
+  seeds: 0
+
 study:
-  starts: ${per_budget:8,128,1024}
-  steps: ${per_budget:20,600,2000}
+  starts: 128
+  steps: 600
 
 eval:
   sizes: [32]
@@ -19,6 +26,26 @@ hydra:
   sweeper:
     params:
       masked: false,true
-      model.depth: ${per_budget:1,8,'2,4,8,16'}
+      model.depth: 8
       train.adversarial: false,true
-      seed: ${per_budget:0,0,'0,1,2'}
+      seed: ${budget.seeds}
+
+smoke:
+  study:
+    starts: 8
+    steps: 20
+  hydra:
+    sweeper:
+      params:
+        model.depth: 1
+
+paper:
+  budget:
+    seeds: 0,1,2
+  study:
+    starts: 1024
+    steps: 2000
+  hydra:
+    sweeper:
+      params:
+        model.depth: 2,4,8,16

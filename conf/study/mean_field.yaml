@@ -1,12 +1,29 @@
 # The error on continuous contexts, and on samples of them.
 name: mean_field
 _target_: experiments.studies.mean_field.MeanField
-sizes: ${per_budget:[16,32],[32,128,512,2048,8192],[32,128,512,2048,8192,32768,131072]}
-measures: ${per_budget:2,32,256}
-repeats: ${per_budget:2,8,16}
-order: ${per_budget:4,32,48}
-nodes: ${per_budget:64,576,4096}
-slices: ${per_budget:16,64,128}
+sizes: [32, 128, 512, 2048, 8192]
+measures: 32
+repeats: 8
+order: 32
+nodes: 576
+slices: 64
 t: 0.75
 sigma: 0.03
-gaussian_orders: ${per_budget:[4,8],[2,4,8,16,32],[2,4,8,16,32]}
+gaussian_orders: [2, 4, 8, 16, 32]
+
+smoke:
+  sizes: [16, 32]
+  measures: 2
+  repeats: 2
+  order: 4
+  nodes: 64
+  slices: 16
+  gaussian_orders: [4, 8]
+
+paper:
+  sizes: [32, 128, 512, 2048, 8192, 32768, 131072]
+  measures: 256
+  repeats: 16
+  order: 48
+  nodes: 4096
+  slices: 128

@@ -1,27 +1,22 @@
 """Overrides in Hydra's syntax: reading them, and the combinations of those that sweep."""
 
+import itertools
 import math
 from collections.abc import Sequence
-from itertools import islice
+from functools import cache
 from typing import Any
 
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import (
-    ChoiceSweep,
-    Override,
-    Quote,
-    QuotedString,
-    RangeSweep,
-)
+from hydra.core.override_parser.types import ChoiceSweep, Override, Quote, QuotedString, RangeSweep
 from hydra.errors import HydraException
 
 from ..errors import InputError
 from .limits import MAX_RUNS
 
 # Values of these keys are text as typed, whatever commas or brackets they hold.
-_TEXT = {"output_dir", "target.label", "data.delimiter", "data.decimal", "data.date_format"}
-_TEXT |= {f"cluster.{key}" for key in ("partition", "constraint", "exclude", "gres", "comment")}
+_TEXT_KEYS = {"output_dir", "target.label", "data.delimiter", "data.decimal", "data.date_format"}
+_TEXT_KEYS |= {"cluster.partition", "cluster.constraint", "cluster.exclude"}
+_TEXT_KEYS |= {"cluster.gres", "cluster.comment"}
 
 
 def parse(argument: str) -> Override:
@@ -29,17 +24,17 @@ def parse(argument: str) -> Override:
     key, equals, text = argument.partition("=")
     if not equals and not key.startswith("~"):
         raise InputError(f"Cannot read {argument!r}. Write KEY=VALUE, with no space around the =.")
-    parser = _parser()
-    if key.lstrip("+") not in _TEXT or text == "null" or text.startswith(("'", '"')):
+    is_quoted = text.startswith(("'", '"'))
+    if key.lstrip("+") not in _TEXT_KEYS or text == "null" or is_quoted:
         try:
-            return parser.parse_overrides([argument])[0]
+            return _parse(argument)
         except HydraException:
             if text.startswith("[") and text.endswith("]"):
                 items = ",".join(quote(item.strip()) for item in text[1:-1].split(","))
-                return parser.parse_overrides([f"{key}=[{items}]"])[0]
+                return _parse(f"{key}=[{items}]")
     if key.endswith(".label"):
-        text = text.replace("${", r"\${")
-    return parser.parse_overrides([f"{key}={quote(text)}"])[0]
+        text = text.replace("${", r"\${")  # A label refers to no other setting.
+    return _parse(f"{key}={quote(text)}")
 
 
 def quote(text: str) -> str:
@@ -57,13 +52,15 @@ def product(overrides: Sequence[Override]) -> list[list[Override]]:
     for override in overrides:
         if not _value_count(override):
             raise InputError(f"{override.input_line} holds no value to run.")
-    swept = [o for o in overrides if o.is_sweep_override()]
-    single = [o for o in overrides if not o.is_sweep_override()]
-    parser = _parser()
-    return [
-        [*single, *parser.parse_overrides(lines)]
-        for lines in BasicSweeper.split_arguments(swept, None)[0]
-    ]
+    fixed = [override for override in overrides if not override.is_sweep_override()]
+    swept = [_split(override) for override in overrides if override.is_sweep_override()]
+    return [[*fixed, *combination] for combination in itertools.product(*swept)]
+
+
+def _split(sweep: Override) -> list[Override]:
+    """One override for each value of the sweep."""
+    key = sweep.get_key_element()
+    return [_parse(f"{key}={value}") for value in sweep.sweep_string_iterator()]
 
 
 def _last_of_each(overrides: Sequence[Override]) -> list[Override]:
@@ -75,18 +72,23 @@ def _value_count(override: Override) -> int:
         raise InputError(f"Give {override.input_line} on the command line to search it.")
     value = override.value()
     if isinstance(value, RangeSweep):
-        return len(_values(value))
+        return len(_range_values(value))
     return len(value.list) if isinstance(value, ChoiceSweep) else 1
 
 
-def _values(sweep: RangeSweep) -> list[Any]:
+def _range_values(sweep: RangeSweep) -> list[Any]:
     """Stops just past the limit, since a range may be endless."""
     try:
-        return list(islice(sweep.range(), MAX_RUNS + 1))
+        return list(itertools.islice(sweep.range(), MAX_RUNS + 1))
     except (ValueError, HydraException) as error:
         raise InputError("A range cannot have a step of 0. Give another step.") from error
 
 
+def _parse(argument: str) -> Override:
+    return _parser().parse_overrides([argument])[0]
+
+
+@cache
 def _parser() -> OverridesParser:
     """Hydra's, but it sorts a range's values. Hydra swaps the ends, which gives other values."""
     parser = OverridesParser.create()
@@ -94,8 +96,9 @@ def _parser() -> OverridesParser:
     hydras_sort = functions["sort"]
 
     def listed(value: Any) -> Any:
-        is_range = isinstance(value, RangeSweep)
-        return ChoiceSweep(tags=value.tags, list=_values(value)) if is_range else value
+        if isinstance(value, RangeSweep):
+            return ChoiceSweep(tags=value.tags, list=_range_values(value))
+        return value
 
     def sort(*values: Any, **options: Any) -> Any:
         return hydras_sort(*map(listed, values), **{k: listed(v) for k, v in options.items()})
