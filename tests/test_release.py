@@ -17,6 +17,9 @@ RELEASE = Path(__file__).with_name("stored") / "release-5ae60c4"
 RUNS, PUBLIC = (json.loads((RELEASE / name).read_bytes()) for name in ("runs.json", "public.json"))
 # The studies whose evaluations have a new version, and differ in nothing else.
 CORRECTED = {"families", "worst_case"}
+# In the release, some smoke cases did not vary what they name. They keep their runs, and these
+# experiments have so many more.
+ADDED_SMOKE_RUNS = {"continuity": 2, "open_cases": 5, "scaling": 6}
 
 
 @pytest.mark.parametrize("budget", ["smoke", "default", "paper"])
@@ -30,7 +33,10 @@ def test_runs_and_evaluations_keep_their_names(experiment, budget):
                 assert name not in RUNS[experiment][budget][job.run.path.name]
                 name = plan.digest(identity.without(settings))
             names.setdefault(job.run.path.name, set()).add(name)
-    assert names == {run: set(text.split()) for run, text in RUNS[experiment][budget].items()}
+    released = {run: set(text.split()) for run, text in RUNS[experiment][budget].items()}
+    assert {run: names.get(run) for run in released} == released
+    added = ADDED_SMOKE_RUNS.get(experiment, 0) if budget == "smoke" else 0
+    assert len(names) == len(released) + added
 
 
 def test_every_module_imports():

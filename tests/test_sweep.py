@@ -1,4 +1,6 @@
+import hydra
 import pytest
+from hydra.core.config_store import ConfigStore
 
 from experiments.errors import InputError
 from experiments.jobs import plan
@@ -85,6 +87,29 @@ def test_a_users_overlay(tmp_path):
     overlay.rename(overlay.with_name("causal.yaml"))
     with pytest.raises(InputError, match="name of a built-in"):
         expand(["+exp=causal"], [tmp_path])
+
+
+def test_a_users_file_on_hydras_search_path_is_read_again_by_each_command(tmp_path):
+    (tmp_path / "exp").mkdir()
+    for seed in (4, 5):
+        (tmp_path / "exp" / "mine.yaml").write_text(f"# @package _global_\nseed: {seed}\n")
+        (config,) = expand([f"hydra.searchpath=['file://{tmp_path}']", "+exp=mine"])
+        assert config.seed == seed
+
+
+def test_a_program_with_its_own_hydra_keeps_it(tmp_path, monkeypatch):
+    (tmp_path / "app.yaml").write_text("defaults: [config, _self_]\njob: ${hydra.job.name}\n")
+    store = ConfigStore.instance()
+    monkeypatch.setattr(store, "repo", dict(store.repo))
+    store.store("config", {"rate": 3})  # It has the name of conf/config.yaml.
+    (empty := tmp_path / "empty").mkdir()  # With a folder, nothing comes from the cache.
+    with hydra.initialize_config_dir(str(tmp_path), job_name="theirs", version_base="1.2"):
+        assert expand(["budget=smoke"], [empty]) == expand(["budget=smoke"])
+        with pytest.raises(InputError, match="no model named"):
+            expand(["model=absent"], [empty])
+        theirs = hydra.compose("app", return_hydra_config=True)
+    assert set(theirs) == {"hydra", "rate", "job"}
+    assert (theirs.rate, theirs.job, theirs.hydra.runtime.version_base) == (3, "theirs", "1.2")
 
 
 def test_two_versions_of_one_file_get_different_labels(tmp_path):
