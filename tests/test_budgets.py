@@ -87,6 +87,12 @@ def test_a_misspelt_key_in_a_block_is_refused(write):
         expand(["+exp=mine", "budget=paper"], folders)
 
 
+def test_a_block_that_does_not_fit_its_file_is_named(write):
+    folders = write("exp/mine", "eval: {sizes: [4]}\nsmoke: {eval: {sizes: {first: 4}}}")
+    with pytest.raises(InputError, match=r"smoke block of .*mine\.yaml"):
+        expand(["+exp=mine", "budget=smoke"], folders)
+
+
 def test_the_built_in_files_hold_no_per_budget():
     files = {path.name: path.read_text("utf-8") for path in CONF.rglob("*.yaml")}
     assert "config.yaml" in files

@@ -24,6 +24,9 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from ..errors import InputError, describe
 
 BLOCKS = ("smoke", "paper")
 
@@ -83,7 +86,13 @@ class _BudgetFolder(ConfigSource):
         file = self._file(config_path)
         settings = OmegaConf.load(file)
         if isinstance(settings, DictConfig):
-            _apply_block(settings, self.budget)
+            try:
+                _apply_block(settings, self.budget)
+            except OmegaConfBaseException as error:
+                raise InputError(
+                    f"Lay the {self.budget} block of {file} out like the rest of that file. "
+                    f"{describe(error)}"
+                ) from error
         header = re.match(r"\s*#\s*@package +(\S+)", file.read_text("utf-8-sig"))
         package = header[1] if header else None
         return ConfigResult(self.provider, self.full_path(), settings, {"package": package})
