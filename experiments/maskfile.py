@@ -7,8 +7,7 @@ import pandas as pd
 import pyjson5
 from jaxtyping import Bool
 
-from .datafiles.encoding import decode
-from .datafiles.layout import DELIMITERS, split
+from .datafiles.layout import DELIMITERS, TableOptions, split
 from .datafiles.numbers import MISSING, NUMBER, matches
 from .datafiles.read import load
 from .errors import InputError
@@ -22,15 +21,15 @@ _REMEDY = "Write 1 where token i reads token j, and 0 where it does not."
 
 def read_mask(raw: bytes) -> np.ndarray:
     """The format is told from the content. The caller checks that the array is a mask."""
-    content = load(raw, MAX_BYTES)
+    content = load(raw, MAX_BYTES, TableOptions())
     if isinstance(content, dict) and ("mask" in content or len(content) == 1):
         return content.get("mask", next(iter(content.values())))
     if isinstance(content, list) and len(content) == 1:
         return _table(content[0][1])
-    if not isinstance(content, bytes):
+    if not isinstance(content, str):
         raise InputError("it is no text, single sheet or array named mask. Save it as CSV or .npy.")
     comments = r"(?im)^[ \t]*(#(?!n/a|\S+[!?])|sep=|//|```).*|[\x1a\u200b]"
-    text = re.sub(comments, "", decode(content, None, ()))
+    text = re.sub(comments, "", content)
     if re.match(r"\s*\[\s*\[", text):
         return _lists(text)
     if not re.search(r"[^01\s]|[01][ \t]+[01]", text):  # Rows such as 0110
@@ -90,10 +89,9 @@ def _table(grid: pd.DataFrame) -> Bool[np.ndarray, "rows columns"]:
 def _has_data(cells: np.ndarray | pd.DataFrame) -> Bool[np.ndarray, " rows"]:
     """Whether each row is more than names. A header may name a token t or f."""
     data = matches(cells, f"'?({NUMBER})'?|{_VALUE}|{MISSING}") & ~matches(cells, r"'?\D?'?")
-    others = matches(cells, ".+") & ~matches(cells, "'?[tfTF]'?")
-    return data.any(axis=1) | (
-        matches(cells, "'?[tfTF]'?").any(axis=1) & ~others[:, 1:].any(axis=1)
-    )
+    letters = matches(cells, "'?[tfTF]'?")
+    others = matches(cells, ".+") & ~letters
+    return data.any(axis=1) | (letters.any(axis=1) & ~others[:, 1:].any(axis=1))
 
 
 def _counts(cells: list[str]) -> bool:

@@ -3,8 +3,8 @@
     .venv/bin/python scripts/benchmark_tables.py --rows 1000000 10000000
 
 Each table has the columns context, time, weight, x and y, with 100 tokens in a context and floats
-at full precision. Each read runs in a fresh process, and its time and peak resident memory are those
-of that whole process, with Python's start and the imports.
+at full precision. Each read runs in a fresh process, and its time and peak resident memory are
+those of that whole process, with Python's start and the imports.
 """
 
 import argparse

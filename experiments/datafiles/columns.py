@@ -18,11 +18,9 @@ _LOOKALIKES = {
     "weight": r"weights?([ _(\[].*)?",
     "time": r"(times?|timestamps?|date|datetime)([ _(\[].*)?",
 }
-_INDEX = (
-    r"|unnamed: \d+|__index_level_\d+__|\.\.\.1|level_0|index|idx|row[ ._]?(names?|id|num\w*|no)?"
-)
+_INDEX = r"|unnamed: \d+|__index_level_\d+__|level_0|index|idx|row[ ._]?(names?|id|num\w*|no)?"
 _ID = r".*[a-z]I[dD]|(?i:(.*[ ._-])?id([ ._-].*)?|(context|ctx|subject|user|group|sample).?(id|no))"
-_COUNTER = r"X(\.\d)?|(?i:i|n|no\.?|nr\.?|num|number|obs|line)"
+_COUNTER = r"X(\.\d)?|\.\.\.1|(?i:i|n|no\.?|nr\.?|num|number|obs|line)"
 _DAY = r"(date|datum|fecha)([ _(\[].*)?|day|doy|year"
 _SUMMARY = r"(?i:(grand )?totals?:?|sum|summe|gesamt|mean|average)"
 _PICK = "name the coordinates in data.columns=[...]"
@@ -82,16 +80,16 @@ def to_tokens(table: Table, options: TableOptions, timed: bool) -> Tokens:
 
 
 def _find(columns: list[pd.Series], name: str, key: str, required: bool) -> pd.Series | None:
-    found = [column for column in columns if fold(column.name) == fold(name)]
-    exact = [column for column in found if column.name == name]
+    alike = [column for column in columns if fold(column.name) == fold(name)]
+    exact = [column for column in alike if column.name == name]
     if required and len(exact) == 1:  # x and X may both be there on purpose.
         return exact[0]
-    if len(found) > 1:
-        raise InputError(f"{len(found)} columns are called {name!r}. Rename all but one.")
-    if required and not found:
+    if len(alike) > 1:
+        raise InputError(f"{len(alike)} columns are called {name!r}. Rename all but one.")
+    if required and not alike:
         names = [column.name for column in columns]
         raise InputError(f"data.{key}: there is no column {name!r}. {choices(name, names)}")
-    return found[0] if found else None
+    return alike[0] if alike else None
 
 
 def _with_date(time: pd.Series, rest: list[pd.Series], date_format: str | None) -> pd.Series | None:
@@ -111,9 +109,8 @@ def _is_coordinate(column: pd.Series, unfilled: list[str], notes: list[str]) -> 
     name, whole = column.name, all_match(column, r"\d{1,18}")
     if re.fullmatch(_INDEX, fold(name)):
         labels = not matches(column, rf"{NUMBER}|{MISSING}|\d[\d./: T+-]+").any()
-        if (whole and (column.is_unique or "context" not in unfilled)) or (
-            labels and column.is_unique
-        ):
+        has_contexts = "context" not in unfilled  # Each may then number its rows anew.
+        if (column.is_unique and (whole or labels)) or (whole and has_contexts):
             notes.append(f"ignored the column {name!r}, which names or numbers the rows")
             return False
         if whole or not name or name.startswith(("Unnamed", "__")):
@@ -123,9 +120,8 @@ def _is_coordinate(column: pd.Series, unfilled: list[str], notes: list[str]) -> 
         if re.fullmatch(_LOOKALIKES[role], fold(name)):
             remedy = f"If it is, set data.{role}_column={name!r}; if not, {_PICK}."
             raise InputError(f"the column {name!r} may be the {role}. {remedy}")
-    hints = [
-        f"If it holds the {r}s, set data.{r}_column={name!r}." for r in unfilled if r != "weight"
-    ]
+    possible = [role for role in unfilled if role != "weight"]
+    hints = [f"If it holds the {role}s, set data.{role}_column={name!r}." for role in possible]
     counts = whole and int(column.iloc[0]) < 2 and (np.diff(column.astype(int)) == 1).all()
     dates = whole and all_match(column, r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
     if dates or (whole and re.fullmatch(_ID, name)) or (counts and re.fullmatch(_COUNTER, name)):
@@ -143,16 +139,12 @@ def _is_coordinate(column: pd.Series, unfilled: list[str], notes: list[str]) -> 
 
 
 def _read_contexts(column: pd.Series, notes: list[str]) -> tuple[np.ndarray, list[str]]:
-    refuse(
-        column, matches(column, MISSING), "the context {cell} is missing. Give every row a name."
-    )
+    refuse(column, matches(column, MISSING), "the context {cell} is missing. Give every row one.")
     contexts, labels = pd.factorize(column)
     keys = labels.str.lower().str.replace(r"[\s\xa0_]+|^0+|\.0+$", "", regex=True)
     if (repeated := keys.duplicated()).any():
         first, second = labels[keys == keys[repeated][0]][:2]
-        notes.append(
-            f"{first!r} and {second!r} are two contexts; if they are one, spell them alike"
-        )
+        notes.append(f"{first!r} and {second!r} are two contexts; spell them alike to join them")
     return contexts, labels.tolist()
 
 
@@ -164,7 +156,5 @@ def _refuse_interleaved_days(column: pd.Series, tokens: Tokens) -> None:
     rows = pd.DataFrame({"context": tokens.contexts, "time": tokens.times, "day": days})
     rows = rows.sort_values(["time", "day"], ascending=[True, False])
     backwards = rows.groupby("context", dropna=False)["day"].diff().sort_index() < 0
-    remedy = (
-        "Join the two: for 20240102 and 930, call it date and set data.date_format='%Y%m%d %H%M'."
-    )
+    remedy = "To join 20240102 and 930, call this column date; set data.date_format='%Y%m%d %H%M'."
     refuse(column, backwards.to_numpy(), f"the times contradict the order of the days. {remedy}")

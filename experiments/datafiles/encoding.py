@@ -1,31 +1,29 @@
 """Bytes to text."""
 
-import io
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from charset_normalizer import constant, from_bytes
+from charset_normalizer import CharsetMatch, from_bytes
 
 from ..errors import InputError
 
-
-def text_blocks(raw: bytes, encoding: str | None, names: Sequence[str]) -> Iterator[str]:
-    """The text in blocks of whole lines, in the likeliest encoding that holds the `names`."""
-    # The guess is slow, so it gets a sample: pieces that end between two characters.
-    pieces = (piece[0] for piece in re.finditer(rb"(?s).{4096}(?:[^\0-/]...)*+|.+", raw))
-    sample = next(pieces, b"") + next((piece for piece in pieces if not piece.isascii()), b"")
-    candidates = [name for name in constant.IANA_SUPPORTED if name != "johab"]  # It eats a ";".
-    for name in (name.lower() for name in names if not name.isascii()):
-        candidates = [c for c in candidates if name in sample.decode(c, "ignore").lower()]
-    guess = from_bytes(sample, cp_isolation=candidates).best()
-    try:
-        file = io.TextIOWrapper(io.BytesIO(raw), encoding or (guess.encoding if guess else ""))
-        while block := file.read(2**20) + file.readline():
-            yield block.lstrip("\ufeff")
-    except (UnicodeError, LookupError) as error:
-        remedy = "Save it as CSV in UTF-8, or name its encoding in data.encoding."
-        raise InputError(f"it is not text in {encoding or 'a known encoding'}. {remedy}") from error
+_UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_WINDOWS = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp932", "gbk", "cp949", "latin_1"]
 
 
 def decode(raw: bytes, encoding: str | None, names: Sequence[str]) -> str:
-    return "".join(text_blocks(raw, encoding, names))
+    """The text, in the first of charset-normalizer's candidates that holds the `names`."""
+
+    def rank(candidate: CharsetMatch) -> tuple[int, bool, bool]:
+        header = raw[: 2**20].decode(candidate.encoding, "ignore").lower()
+        held = sum(name.lower() in header for name in names if not name.isascii())
+        # A table has too few letters to outweigh the two usual encodings.
+        return held, candidate.encoding == "utf_8", "cp1252" in candidate.could_be_from_charset
+
+    try:
+        if encoding is None:  # The default threshold is for prose, and rejects tables.
+            candidates = from_bytes(raw, cp_isolation=_UNICODE + _WINDOWS, threshold=3)
+            encoding = max(candidates, key=rank).encoding
+        return raw.decode(encoding).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    except (ValueError, LookupError) as error:
+        remedy = "Save it as CSV in UTF-8, or name its encoding in data.encoding."
+        raise InputError(f"it is not text in {encoding or 'a known encoding'}. {remedy}") from error

@@ -86,9 +86,10 @@ def split(text: str, delimiter: str, first_row: int = 1) -> pd.DataFrame:
     return to_grid(cells[:-1], first_row + starts[:-1], lengths[starts[:-1]])
 
 
-def _grids(start: str, blocks: Iterator[str], delimiter: str) -> Iterator[pd.DataFrame]:
+def _grids(text: str, delimiter: str) -> Iterator[pd.DataFrame]:
     """Arrow splits a block several times as fast, but only one whose rows are all alike."""
-    yield split(start, delimiter)
+    blocks = (block[0] for block in re.finditer(r"(?s).{1,1000000}[^\n]*\n?", text))
+    yield split(start := next(blocks), delimiter)
     dialect, row = csv.ParseOptions(delimiter=delimiter), 1 + start.count("\n")
     no_header = csv.ReadOptions(autogenerate_column_names=True, use_threads=False)
     for block in blocks:
@@ -97,28 +98,29 @@ def _grids(start: str, blocks: Iterator[str], delimiter: str) -> Iterator[pd.Dat
         rows, grid = pd.RangeIndex(row, row + block.count("\n")), pd.DataFrame({0: [""]})
         with suppress(ValueError):
             table = csv.read_csv(pa.py_buffer(block.encode()), no_header, dialect, as_text)
-            grid = pd.DataFrame(
-                dict(enumerate(pd.Series(c, rows, TEXT).str.strip() for c in table))
-            )
+            columns = [pd.Series(column, rows, TEXT).str.strip() for column in table]
+            grid = pd.DataFrame(dict(enumerate(columns)))
         is_plain = delimiter != " " and ' "' not in block and (grid[0] != "").all()
         yield grid if is_plain else split(block, delimiter, row)
         row = rows.stop
 
 
-def parse_text(start: str, blocks: Iterator[str], options: TableOptions) -> Table:
+def parse_text(text: str, options: TableOptions) -> Table:
+    if not text or text.isspace():
+        raise InputError("it is empty. A table needs a header and one row per token.")
     delimiters: Sequence[str] = DELIMITERS
-    if declared := re.match(r'"?sep=(.)"?\s*?\n', start):  # Excel's hint
-        delimiters, start = [declared[1]], "\n" + start[declared.end() :]
+    if declared := re.match(r'"?sep=(.)"?\s*?\n', text):  # Excel's hint
+        delimiters, text = [declared[1]], "\n" + text[declared.end() :]
     if (given := options.delimiter) is not None:
         delimiters = [{"tab": "\t", "\\t": "\t", "space": " "}.get(given, given)]
         if len(delimiters[0]) != 1:
             raise InputError("data.delimiter must be one character, tab or space.")
-    head = "\n".join(start.split("\n", _HEAD)[:_HEAD])
+    head = "\n".join(text[: 2**22].split("\n")[:_HEAD])
     # With no separator that fits, the file has one column.
     fitting = (d for d in delimiters if d in head and _fits(split(head, d), d, options))
     delimiter = next(fitting, delimiters[0] if len(delimiters) == 1 else "\x1f")
     # Without R's quotes, a cell too many in every row may come from a decimal comma.
-    table = to_table(_grids(start, blocks, delimiter), options, delimiter != "," or '\n"' in head)
+    table = to_table(_grids(text, delimiter), options, row_names=delimiter != "," or '\n"' in head)
     for column in table.columns:
         if (broken := column[np.diff(column.index, append=0) != 1].str.contains("\n")).any():
             raise InputError(f"row {broken.idxmax()} opens a quote that runs into the next row.")
@@ -200,8 +202,6 @@ def to_table(grids: Iterator[pd.DataFrame], options: TableOptions, row_names: bo
             )
         frames.append(grid.reindex(columns=range(len(names))).astype(TEXT).fillna(""))
     table, remarks = pd.concat(frames).set_axis(names, axis=1), pd.concat(skipped)
-    notes = [
-        f"skipped row {row}, one of {len(remarks)} titles or comments: {' '.join(c.dropna())[:60]!r}"
-        for row, c in remarks.head().iterrows()
-    ]
+    shown = {row: " ".join(cells.dropna())[:60] for row, cells in remarks.head().iterrows()}
+    notes = [f"skipped row {row} ({len(remarks)} skipped): {text!r}" for row, text in shown.items()]
     return Table([column for _, column in table.items()], notes)

@@ -1,7 +1,5 @@
 """Cells to numbers. A column is a Series of text, with the file's row numbers as its index."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -28,8 +26,8 @@ def _normalized(cells: pd.Series | np.ndarray) -> pa.Array:
 
 
 def matches(cells: pd.Series | np.ndarray, pattern: str) -> Bool[np.ndarray, "*cells"]:
-    found = pc.match_substring_regex(_normalized(cells), f"(?s)^(?:{pattern})$")
-    return np.array(found, bool).reshape(cells.shape)
+    matched = pc.match_substring_regex(_normalized(cells), f"(?s)^(?:{pattern})$")
+    return np.array(matched, bool).reshape(cells.shape)
 
 
 def all_match(column: pd.Series, pattern: str) -> bool:
@@ -68,17 +66,14 @@ def read_numbers(column: pd.Series, mark: str) -> Float[np.ndarray, " rows"]:
         refuse(column, matches(column, ""), "the cell is empty. Fill it in, or delete the row.")
         refuse(column, matches(column, MISSING), f"{{cell}} is not a finite number. {remedy}")
         refuse(column, bad, f"{{cell}} is not a number with the decimal mark {mark!r}. {remedy}")
-    values = np.concatenate([part.cast(pa.float64()) for part in numerals(column, mark)])
+    values = np.array(numerals(column, mark).cast(pa.float64()))
     refuse(column, ~np.isfinite(values), "{cell} is out of range. Correct it.")
     return values
 
 
-def numerals(column: pd.Series, mark: str) -> Iterator[pa.Array]:
-    """The numbers as Python writes them, a part of the column at a time."""
-    for part in parts(column):
-        digits = pc.replace_substring_regex(_normalized(part), rf"[^\d{mark}eE+-]", "")
-        yield pc.replace_substring(digits, ",", ".") if mark == "," else digits
-
-
-def parts(column: pd.Series) -> Iterator[pd.Series]:
-    return (column.iloc[start : start + 2**16] for start in range(0, len(column), 2**16))
+def numerals(column: pd.Series, mark: str) -> pa.Array:
+    """The numbers as Python writes them."""
+    text, grouping = _normalized(column), "[ '’.]" if mark == "," else "[ '’,]"
+    if pc.any(pc.match_substring_regex(text, grouping)).as_py():  # Far faster than replacing.
+        text = pc.replace_substring_regex(text, grouping, "")
+    return pc.replace_substring(text, ",", ".") if mark == "," else text

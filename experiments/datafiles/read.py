@@ -5,9 +5,7 @@ import io
 import re
 import zlib
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
-from typing import Any
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
@@ -15,12 +13,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from ..errors import InputError, describe
-from . import stored
+from ..errors import InputError, choices, describe
 from .arrays import read_arrays
 from .columns import to_tokens
-from .encoding import text_blocks
-from .layout import Table, TableOptions, parse_text, to_grid
+from .encoding import decode
+from .layout import Table, TableOptions, fold, parse_text, to_grid, to_table
+from .numbers import NUMBER, TEXT, matches
 from .tokens import Tokens
 
 MAX_BYTES, MAX_ROWS, MAX_CELLS = 2**31, 50_000_000, 2**28
@@ -28,12 +26,12 @@ _DAMAGE = (ValueError, KeyError, SyntaxError, EOFError, OSError, BadZipFile, zli
 _FOREIGN = {
     "a MATLAB .mat file": rb"MATLAB \d\.\d MAT-file|[\0\n]\0{3}(...\0){2}[\0\x01]\0{3}.\0{3}\w+\0",
     "a pickle, which can run code and is never loaded": rb"\x80[\x02-\x05]|\([dl]p\d+\n|c[\w.]+\n_",
-    "an HDF5 or NetCDF file": rb"\x89HDF|CDF[\x01\x02\x05]",
-    "an R .rds or .RData file": rb"RD[XAB]\d\n|X\n\0\0\0",
-    "a Stata, SPSS or SQLite file": rb"<stata_dta>|\$FL[23]@|SQLite format 3\0",
+    "an HDF5, NetCDF or R file": rb"\x89HDF|CDF[\x01\x02\x05]|RD[XAB]\d\n|X\n\0\0\0",
     "an .xls or encrypted workbook": rb"\xd0\xcf\x11\xe0",
     "a zip, bzip2, xz, zstd or tar archive": rb"PK\x03|BZh\d1AY|\xfd7zXZ|\(\xb5/\xfd|.{257}ustar\W",
+    "a JSON list, and not JSON Lines": rb'\s*\[\s*\{\s*"',
 }
+Sheets = list[tuple[str, pd.DataFrame]]
 
 
 def read_contexts(path: Path, options: TableOptions, timed: bool) -> Tokens:
@@ -41,35 +39,31 @@ def read_contexts(path: Path, options: TableOptions, timed: bool) -> Tokens:
     try:
         _limit(size := path.stat().st_size, MAX_BYTES, "bytes")
         with path.open("rb") as file:
-            content = load(file.read(size), MAX_BYTES)
+            content = load(file.read(size), MAX_BYTES, options)
         if isinstance(content, dict):
             return read_arrays(content, options.columns, timed)
-        if isinstance(content, bytes):
-            content = text_blocks(content, options.encoding, options.names)
-        return to_tokens(_table(content, options), options, timed)
+        if isinstance(content, pa.Table):
+            table = _from_arrow(content, options)
+        elif isinstance(content, list):
+            table = _from_sheets(dict(content), options)
+        elif re.match(r'\s*\{\s*"', content):
+            table = _from_json_lines(content)
+        else:
+            table = parse_text(content, options)
+        del content  # A large file must not stay in memory beside its numbers.
+        return to_tokens(table, options, timed)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check data.path.") from error
 
 
-def _table(content: Any, options: TableOptions) -> Table:
-    if isinstance(content, pa.Table):
-        return stored.from_arrow(content, options)
-    if isinstance(content, list):
-        return stored.from_sheets(dict(content), options)
-    if not (start := next(content, "")).strip():
-        raise InputError("it is empty. A table needs a header and one row per token.")
-    if re.match(r'\s*(\[\s*)?\{\s*"', start):
-        return stored.from_json_lines(chain([start], content))
-    return parse_text(start, content, options)
-
-
-def load(raw: bytes, max_bytes: int) -> Any:
-    """A dict of arrays, an Arrow table, a list of (sheet, grid), or else the bytes of a text."""
+def load(raw: bytes, max_bytes: int, options: TableOptions) -> dict | pa.Table | Sheets | str:
+    """What a file holds: arrays by name, typed columns, a workbook's grids, or text."""
     try:
         if raw.startswith(b"\x1f\x8b"):
-            _limit(gzip.open(io.BytesIO(raw)).seek(max_bytes + 1), max_bytes, "bytes unpacked")
+            with gzip.open(io.BytesIO(raw)) as file:  # Seeking measures it without keeping it.
+                _limit(file.seek(max_bytes + 1), max_bytes, "bytes unpacked")
             raw = gzip.decompress(raw)
         _limit(len(raw), max_bytes, "bytes")
         members = ZipFile(io.BytesIO(raw)).filelist if raw.startswith(b"PK\x03\x04") else []
@@ -79,7 +73,7 @@ def load(raw: bytes, max_bytes: int) -> Any:
         if raw.startswith(b"\x93NUMPY") or any(m.filename.endswith(".npy") for m in members):
             loaded = np.load(io.BytesIO(raw), allow_pickle=False)
             arrays = dict(loaded) if members else {"points": loaded}
-            _limit(sum(map(np.size, arrays.values())), MAX_CELLS, "numbers")
+            _limit(sum(map(np.size, arrays.values())), MAX_CELLS, "cells")
             return arrays
         if raw.startswith((b"PAR1", b"ARROW1")):
             form = ds.ParquetFileFormat() if raw.startswith(b"PAR1") else ds.IpcFileFormat()
@@ -90,14 +84,20 @@ def load(raw: bytes, max_bytes: int) -> Any:
     except InputError:
         raise
     except MemoryError as error:
-        raise InputError(f"it claims more than memory holds, or is damaged. {error}") from error
+        problem = f"it claims more than memory holds (the limit is {MAX_CELLS:,} cells)"
+        raise InputError(f"{problem}. Save it again, or a part of it. {error}") from error
     except _DAMAGE as error:
         raise InputError(f"it is damaged; save it again. {describe(error)}") from error
     for name, signature in _FOREIGN.items():
         if re.match(signature, raw, re.DOTALL):
             raise InputError(f"it is {name}. Save the data as CSV or .npy.")
     _limit(max(raw.count(b"\n"), raw.count(b"\r")), MAX_ROWS, "rows")
-    return raw
+    return decode(raw, options.encoding, options.names)
+
+
+def _limit(count: int, most: int, unit: str) -> None:
+    if count > most:
+        raise InputError(f"it is over the limit of {most:,} {unit}. Save a part of it.")
 
 
 def _sheets(raw: bytes) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -105,12 +105,45 @@ def _sheets(raw: bytes) -> Iterator[tuple[str, pd.DataFrame]]:
 
     for sheet in load_workbook(io.BytesIO(raw), read_only=True, data_only=True).worksheets:
         sheet.reset_dimensions()  # Some programs state them wrongly.
-        rows = {number: row for number, row in enumerate(sheet.values, 1) if row} or {1: ("",)}
-        _limit(len(rows) * max(map(len, rows.values())), MAX_CELLS, "cells")
-        cells = pd.DataFrame(rows.values(), dtype=object).fillna("").map(str)
-        yield sheet.title, to_grid(cells.to_numpy(object), np.array(list(rows)))
+        if rows := {number: row for number, row in enumerate(sheet.values, 1) if row}:
+            _limit(len(rows) * max(map(len, rows.values())), MAX_CELLS, "cells")
+            cells = pd.DataFrame(rows.values(), dtype=object).fillna("").map(str)
+            yield sheet.title, to_grid(cells.to_numpy(object), np.array(list(rows)))
 
 
-def _limit(count: int, most: int, unit: str) -> None:
-    if count > most:
-        raise InputError(f"it is over the limit of {most:,} {unit}. Save a part of it.")
+def _from_sheets(sheets: dict[str, pd.DataFrame], options: TableOptions) -> Table:
+    names = [name for name, grid in sheets.items() if matches(grid.head(1000), NUMBER).any()]
+    chosen = [name for name in names if options.sheet in (None, name)]
+    if len(chosen) != 1:
+        raise InputError(f"set data.sheet to a sheet of numbers. {choices('', names or sheets)}")
+    table = to_table(iter([sheets[chosen[0]]]), options, row_names=False)
+    return Table(table.columns, [f"read the sheet {chosen[0]!r}", *table.notes])
+
+
+def _from_arrow(stored: pa.Table, options: TableOptions) -> Table:
+    frame = stored.flatten().to_pandas(ignore_metadata=True, integer_object_nulls=True)
+    # pandas stores an evenly spaced index as its bounds alone. Row numbers are left out.
+    index = stored.select([]).to_pandas().index
+    if isinstance(index, pd.RangeIndex) and index.name not in (None, *frame.columns):
+        wanted = fold(str(index.name)) in map(fold, options.names)
+        if wanted or index.start > 1 or index.step != 1:
+            frame.insert(0, str(index.name), index)
+    floats = frame.select_dtypes("floating").columns
+    frame = frame.astype(dict.fromkeys(floats, float))  # A float32's own digits are not exact.
+    return Table(_as_text(frame), [], None if len(floats) else ",")
+
+
+def _from_json_lines(text: str) -> Table:
+    verbatim = {"dtype": False, "convert_axes": False, "convert_dates": False}
+    file = io.BytesIO(text.encode())
+    try:
+        parts = pd.read_json(file, lines=True, chunksize=2**16, precise_float=True, **verbatim)
+        return Table(_as_text(pd.concat(part.astype(TEXT) for part in parts)), [])
+    except (ValueError, TypeError, AttributeError) as error:
+        raise InputError(f"it is not JSON Lines. Write one object on each line. {error}") from error
+
+
+def _as_text(frame: pd.DataFrame) -> list[pd.Series]:
+    """Typed columns as the cells that a CSV of them would hold."""
+    frame.index = pd.RangeIndex(1, len(frame) + 1)
+    return [column.astype(TEXT).fillna("").str.strip() for _, column in frame.items()]

@@ -1,14 +1,13 @@
 """Cells to times: numbers, dates or times of day."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 
-from .numbers import MISSING, NUMBER, all_match, matches, numerals, parts, read_numbers, refuse
+from .numbers import MISSING, NUMBER, all_match, matches, numerals, read_numbers, refuse
 
 TIME_OF_DAY = r"\d\d?:\d\d[\d:.,]*( ?[AaPp][Mm])?"
 _DAYS = (
@@ -34,42 +33,32 @@ def read_times(column: pd.Series, mark: str, date_format: str | None) -> Float[n
         values = read_numbers(column, mark)
         if date_format is None:
             _refuse_disguised_dates(column, values)
-        return _subtract_earliest(column, mark, values)
+        # In decimal, since nanoseconds since 1970 would merge in a float64.
+        earliest = min(map(Decimal, numerals(column[values == values.min()], mark).to_pylist()))
+        cells = pd.Series(numerals(column, mark), dtype=column.dtype)
+        return np.fromiter((Decimal(cell) - earliest for cell in cells), float)
     dates, second = _read_dates(column, date_format), np.timedelta64(1, "s")
     elapsed = dates - dates.min()
     is_exact = elapsed.astype(np.int64) < 2**53
     return np.where(is_exact, elapsed / second, elapsed // second + elapsed % second / second)
 
 
-def _subtract_earliest(column: pd.Series, mark: str, values: np.ndarray) -> np.ndarray:
-    """In decimal, since nanoseconds since 1970 would merge in a float64."""
-    if np.abs(values).max() > 1e30 or np.abs(values[values != 0]).min(initial=1) < 1e-25:
-        return values - values.min()  # Beyond the range of Arrow's decimals.
-    exact = pa.decimal256(75, 44)
-    earliest = pc.min(
-        [pc.min(part.cast(exact)) for part in numerals(column[values == values.min()], mark)]
-    )
-    elapsed = (pc.subtract(part.cast(exact), earliest) for part in numerals(column, mark))
-    return np.concatenate([part.cast(pa.string()).cast(pa.float64()) for part in elapsed])
-
-
-def _parse(column: pd.Series, formats: Sequence[str]) -> np.ndarray:
+def _parse(column: pd.Series, formats: Sequence[str]) -> Shaped[np.ndarray, " rows"]:
     """Each cell in the first of the formats that fits it, in UTC, or NaT."""
-    parsed = (
-        pd.to_datetime(p, format=formats[0], errors="coerce", utc=True) for p in parts(column)
-    )
+    # pandas makes an object of every cell, so it gets a part at a time.
+    parts = (column.iloc[start : start + 2**16] for start in range(0, len(column), 2**16))
+    parsed = (pd.to_datetime(part, format=formats[0], errors="coerce", utc=True) for part in parts)
     dates = np.concatenate([part.dt.tz_localize(None) for part in parsed])
-    return (
-        np.fmin(dates, _parse(column, formats[1:]))
-        if formats[1:] and np.isnat(dates).any()
-        else dates
-    )
+    if len(formats) > 1 and np.isnat(dates).any():
+        return np.fmin(dates, _parse(column, formats[1:]))
+    return dates
 
 
-def _read_dates(column: pd.Series, date_format: str | None) -> np.ndarray:
+def _read_dates(column: pd.Series, date_format: str | None) -> Shaped[np.ndarray, " rows"]:
     readings: list[Sequence[str]] = [[date_format or "ISO8601"]]
     if date_format is None:
-        column = column.str.replace(r"(:\d\d),", r"\1.", regex=True)
+        if matches(column, r".*:\d\d,.*").any():  # A decimal comma in the seconds
+            column = column.str.replace(r"(:\d\d),", r"\1.", regex=True)
         sample = column.iloc[:: len(column) // 100 + 1]
         if np.isnat(_parse(sample, ["ISO8601"])).any():
             readings += _READINGS
