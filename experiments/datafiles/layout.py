@@ -17,7 +17,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from ..errors import InputError
-from .numbers import MISSING, NUMBER, TEXT, matches
+from .numbers import MISSING, NUMBER, TEXT, matches, refuse
 
 # Text rarely holds the earlier ones, while a decimal comma can pass for the later ones.
 DELIMITERS = ("\t", ";", "|", ",", " ")
@@ -88,7 +88,7 @@ def split(text: str, delimiter: str, first_row: int = 1) -> pd.DataFrame:
 
 def _grids(text: str, delimiter: str) -> Iterator[pd.DataFrame]:
     """Arrow splits a block several times as fast, but only one whose rows are all alike."""
-    blocks = (block[0] for block in re.finditer(r"(?s).{1,1000000}[^\n]*\n?", text))
+    blocks = (block[0] for block in re.finditer(r"(?s).{1,2000000}[^\n]*\n?", text))
     yield split(start := next(blocks), delimiter)
     dialect, row = csv.ParseOptions(delimiter=delimiter), 1 + start.count("\n")
     no_header = csv.ReadOptions(autogenerate_column_names=True, use_threads=False)
@@ -122,8 +122,7 @@ def parse_text(text: str, options: TableOptions) -> Table:
     # Without R's quotes, a cell too many in every row may come from a decimal comma.
     table = to_table(_grids(text, delimiter), options, row_names=delimiter != "," or '\n"' in head)
     for column in table.columns:
-        if (broken := column[np.diff(column.index, append=0) != 1].str.contains("\n")).any():
-            raise InputError(f"row {broken.idxmax()} opens a quote that runs into the next row.")
+        refuse(column, column.str.contains("\n"), "its quote runs into the next row. Close it.")
     return Table(table.columns, table.notes, delimiter)
 
 

@@ -66,9 +66,14 @@ def read_numbers(column: pd.Series, mark: str) -> Float[np.ndarray, " rows"]:
         refuse(column, matches(column, ""), "the cell is empty. Fill it in, or delete the row.")
         refuse(column, matches(column, MISSING), f"{{cell}} is not a finite number. {remedy}")
         refuse(column, bad, f"{{cell}} is not a number with the decimal mark {mark!r}. {remedy}")
-    values = np.array(numerals(column, mark).cast(pa.float64()))
+    values = np.concatenate([numerals(part, mark).cast(pa.float64()) for part in parts(column)])
     refuse(column, ~np.isfinite(values), "{cell} is out of range. Correct it.")
     return values
+
+
+def parts(column: pd.Series) -> list[pd.Series]:
+    """Converting a column a part at a time saves memory."""
+    return [column.iloc[start : start + 2**16] for start in range(0, len(column), 2**16)]
 
 
 def numerals(column: pd.Series, mark: str) -> pa.Array:

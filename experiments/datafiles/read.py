@@ -31,7 +31,6 @@ _FOREIGN = {
     "a zip, bzip2, xz, zstd or tar archive": rb"PK\x03|BZh\d1AY|\xfd7zXZ|\(\xb5/\xfd|.{257}ustar\W",
     "a JSON list, and not JSON Lines": rb'\s*\[\s*\{\s*"',
 }
-Sheets = list[tuple[str, pd.DataFrame]]
 
 
 def read_contexts(path: Path, options: TableOptions, timed: bool) -> Tokens:
@@ -58,8 +57,8 @@ def read_contexts(path: Path, options: TableOptions, timed: bool) -> Tokens:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check data.path.") from error
 
 
-def load(raw: bytes, max_bytes: int, options: TableOptions) -> dict | pa.Table | Sheets | str:
-    """What a file holds: arrays by name, typed columns, a workbook's grids, or text."""
+def load(raw: bytes, max_bytes: int, options: TableOptions) -> dict | pa.Table | list | str:
+    """What a file holds: arrays by name, typed columns, (sheet, grid) pairs, or text."""
     try:
         if raw.startswith(b"\x1f\x8b"):
             with gzip.open(io.BytesIO(raw)) as file:  # Seeking measures it without keeping it.
@@ -92,7 +91,9 @@ def load(raw: bytes, max_bytes: int, options: TableOptions) -> dict | pa.Table |
         if re.match(signature, raw, re.DOTALL):
             raise InputError(f"it is {name}. Save the data as CSV or .npy.")
     _limit(max(raw.count(b"\n"), raw.count(b"\r")), MAX_ROWS, "rows")
-    return decode(raw, options.encoding, options.names)
+    if "\0" in (text := decode(raw, options.encoding, options.names)):
+        raise InputError("it is not text, since it holds null bytes. Save it as CSV in UTF-8.")
+    return text
 
 
 def _limit(count: int, most: int, unit: str) -> None:
@@ -140,7 +141,7 @@ def _from_json_lines(text: str) -> Table:
         parts = pd.read_json(file, lines=True, chunksize=2**16, precise_float=True, **verbatim)
         return Table(_as_text(pd.concat(part.astype(TEXT) for part in parts)), [])
     except (ValueError, TypeError, AttributeError) as error:
-        raise InputError(f"it is not JSON Lines. Write one object on each line. {error}") from error
+        raise InputError(f"cannot read it as JSON Lines, one object a line: {error}") from error
 
 
 def _as_text(frame: pd.DataFrame) -> list[pd.Series]:

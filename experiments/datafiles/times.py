@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Shaped
 
-from .numbers import MISSING, NUMBER, all_match, matches, numerals, read_numbers, refuse
+from .numbers import MISSING, NUMBER, all_match, matches, numerals, parts, read_numbers, refuse
 
 TIME_OF_DAY = r"\d\d?:\d\d[\d:.,]*( ?[AaPp][Mm])?"
 _DAYS = (
@@ -27,28 +27,24 @@ _DISGUISED = {
 
 
 def read_times(column: pd.Series, mark: str, date_format: str | None) -> Float[np.ndarray, " rows"]:
-    """The time since the earliest row, exactly rounded. Dates give seconds."""
+    """The time since the earliest row. Dates give seconds."""
     refuse(column, matches(column, MISSING), "the time is missing. Fill it in, or delete the row.")
     if date_format == "number" or (date_format is None and all_match(column.head(1), NUMBER)):
         values = read_numbers(column, mark)
-        if date_format is None:
+        if date_format is None and column.str.len().max() <= len("31122024"):
             _refuse_disguised_dates(column, values)
         # In decimal, since nanoseconds since 1970 would merge in a float64.
         earliest = min(map(Decimal, numerals(column[values == values.min()], mark).to_pylist()))
-        cells = pd.Series(numerals(column, mark), dtype=column.dtype)
-        return np.fromiter((Decimal(cell) - earliest for cell in cells), float)
-    dates, second = _read_dates(column, date_format), np.timedelta64(1, "s")
-    elapsed = dates - dates.min()
-    is_exact = elapsed.astype(np.int64) < 2**53
-    return np.where(is_exact, elapsed / second, elapsed // second + elapsed % second / second)
+        cells = (cell for part in parts(column) for cell in numerals(part, mark).to_pylist())
+        return np.fromiter((Decimal(cell) - earliest for cell in cells), float, len(column))
+    dates = _read_dates(column, date_format)
+    return (dates - dates.min()) / np.timedelta64(1, "s")
 
 
 def _parse(column: pd.Series, formats: Sequence[str]) -> Shaped[np.ndarray, " rows"]:
     """Each cell in the first of the formats that fits it, in UTC, or NaT."""
-    # pandas makes an object of every cell, so it gets a part at a time.
-    parts = (column.iloc[start : start + 2**16] for start in range(0, len(column), 2**16))
-    parsed = (pd.to_datetime(part, format=formats[0], errors="coerce", utc=True) for part in parts)
-    dates = np.concatenate([part.dt.tz_localize(None) for part in parsed])
+    times = (pd.to_datetime(p, format=formats[0], errors="coerce", utc=True) for p in parts(column))
+    dates = np.concatenate([part.dt.tz_localize(None) for part in times])
     if len(formats) > 1 and np.isnat(dates).any():
         return np.fmin(dates, _parse(column, formats[1:]))
     return dates
