@@ -36,7 +36,7 @@ def write(path: Path, kind: str, rows: int) -> None:
     with path.open("wb") as file:
         for start in range(0, rows, 100_000):
             row = np.arange(start, min(start + 100_000, rows))
-            times = row + rng.random(len(row))
+            times: np.ndarray = row + rng.random(len(row))
             if kind == "dates":
                 times = np.datetime_as_string(np.datetime64("2024-01-01T00:00:00") + 61 * row)
             table = {

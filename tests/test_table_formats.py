@@ -294,7 +294,7 @@ ZEROS = pd.DataFrame({"x": np.zeros(5000), "y": 0.0})
         (gzip.compress(ZEROS.to_csv(index=False).encode()), "MAX_BYTES", "bytes unpacked"),
         (saved(np.savez_compressed, points=ZEROS), "MAX_BYTES", "bytes unpacked"),
         (ZEROS.to_csv(), "MAX_ROWS", "rows"),
-        (ZEROS.to_parquet(), "MAX_ROWS", "rows"),
+        (ZEROS.to_parquet(), "MAX_CELLS", "cells"),
         (saved(ZEROS.to_feather), "MAX_CELLS", "cells"),
         (saved(np.save, ZEROS), "MAX_CELLS", "cells"),
         (workbook(data=ZEROS.head(600)), "MAX_CELLS", "cells"),

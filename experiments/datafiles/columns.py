@@ -58,9 +58,9 @@ def to_tokens(table: Table, options: TableOptions, timed: bool) -> Tokens:
         names = ", ".join(column.name for column in columns)
         raise InputError(f"none of the columns ({names}) holds numbers. Add one, or {_PICK}.")
     for column in columns:
-        tail = column.tail(5)
-        summary = [(column == cell).sum() == 1 for cell in tail] & matches(tail, _SUMMARY)
-        refuse(tail, summary, "{cell} marks a summary, not a token. Delete the row.")
+        marked = column.tail(5)[matches(column.tail(5), _SUMMARY)]
+        is_alone = np.array([(column == cell).sum() == 1 for cell in marked])
+        refuse(marked, is_alone, "{cell} marks a summary, not a token. Delete the row.")
 
     numeric = [c for role, c in used.items() if role != "context" and all_match(c.head(1), NUMBER)]
     mark = options.decimal or decimal_mark([*coordinates, *numeric], table.delimiter)
@@ -133,8 +133,8 @@ def _is_coordinate(column: pd.Series, unfilled: list[str], notes: list[str]) -> 
         notes.append(" ".join([f"ignored the column {name!r}, which is only text.", *hints]))
         return False
     if not all_match(column.head(1), f"{NUMBER}|{MISSING}") and not matches(column, NUMBER).any():
-        problem = ["{cell} is not a number, nor is any other cell.", *hints, f"Or {_PICK}."]
-        refuse(column, np.array([True]), " ".join(problem))
+        sentences = ["{cell} is not a number, nor is any other cell.", *hints, f"Or {_PICK}."]
+        refuse(column, np.array([True]), " ".join(sentences))
     return True
 
 

@@ -61,7 +61,10 @@ def fold(name: str) -> str:
 
 def to_grid(cells: np.ndarray, rows: np.ndarray, lengths: np.ndarray | int = 0) -> pd.DataFrame:
     """The rows that hold anything. Each reaches its last filled cell at least."""
-    cells, places = np.frompyfunc(str.strip, 1, 1)(cells), np.arange(1, cells.shape[1] + 1)
+    cells, places = (
+        np.asarray(np.frompyfunc(str.strip, 1, 1)(cells)),
+        np.arange(1, cells.shape[1] + 1),
+    )
     last = ((cells != "") * places).max(axis=1)
     cells[places > np.maximum(last, lengths)[:, None]] = None
     return pd.DataFrame(cells[last > 0], rows[last > 0], dtype=object)
@@ -88,7 +91,7 @@ def split(text: str, delimiter: str, first_row: int = 1) -> pd.DataFrame:
 
 def _grids(text: str, delimiter: str) -> Iterator[pd.DataFrame]:
     """Arrow splits a block several times as fast, but only one whose rows are all alike."""
-    blocks = (block[0] for block in re.finditer(r"(?s).{1,2000000}[^\n]*\n?", text))
+    blocks = (block[0] for block in re.finditer(r"(?s).{1,1000000}[^\n]*\n?", text))
     yield split(start := next(blocks), delimiter)
     dialect, row = csv.ParseOptions(delimiter=delimiter), 1 + start.count("\n")
     no_header = csv.ReadOptions(autogenerate_column_names=True, use_threads=False)
@@ -122,7 +125,8 @@ def parse_text(text: str, options: TableOptions) -> Table:
     # Without R's quotes, a cell too many in every row may come from a decimal comma.
     table = to_table(_grids(text, delimiter), options, row_names=delimiter != "," or '\n"' in head)
     for column in table.columns:
-        refuse(column, column.str.contains("\n"), "its quote runs into the next row. Close it.")
+        cells = column[np.diff(column.index, append=0) != 1]  # Only these can span several rows.
+        refuse(cells, cells.str.contains("\n"), "its quote runs into the next row. Close it.")
     return Table(table.columns, table.notes, delimiter)
 
 

@@ -77,7 +77,6 @@ def load(raw: bytes, max_bytes: int, options: TableOptions) -> dict | pa.Table |
         if raw.startswith((b"PAR1", b"ARROW1")):
             form = ds.ParquetFileFormat() if raw.startswith(b"PAR1") else ds.IpcFileFormat()
             fragment = form.make_fragment(pa.py_buffer(raw))
-            _limit(fragment.count_rows(), MAX_ROWS, "rows")
             _limit(fragment.count_rows() * len(fragment.physical_schema), MAX_CELLS, "cells")
             return fragment.to_table()
     except InputError:
