@@ -61,10 +61,7 @@ def fold(name: str) -> str:
 
 def to_grid(cells: np.ndarray, rows: np.ndarray, lengths: np.ndarray | int = 0) -> pd.DataFrame:
     """The rows that hold anything. Each reaches its last filled cell at least."""
-    cells, places = (
-        np.asarray(np.frompyfunc(str.strip, 1, 1)(cells)),
-        np.arange(1, cells.shape[1] + 1),
-    )
+    cells, places = np.vectorize(str.strip, [object])(cells), np.arange(1, cells.shape[1] + 1)
     last = ((cells != "") * places).max(axis=1)
     cells[places > np.maximum(last, lengths)[:, None]] = None
     return pd.DataFrame(cells[last > 0], rows[last > 0], dtype=object)
@@ -124,9 +121,9 @@ def parse_text(text: str, options: TableOptions) -> Table:
     delimiter = next(fitting, delimiters[0] if len(delimiters) == 1 else "\x1f")
     # Without R's quotes, a cell too many in every row may come from a decimal comma.
     table = to_table(_grids(text, delimiter), options, row_names=delimiter != "," or '\n"' in head)
-    for column in table.columns:
-        cells = column[np.diff(column.index, append=0) != 1]  # Only these can span several rows.
-        refuse(cells, cells.str.contains("\n"), "its quote runs into the next row. Close it.")
+    if '"' in text:
+        for column in table.columns:
+            refuse(column, column.str.contains("\n"), "its quote runs into the next row. Close it.")
     return Table(table.columns, table.notes, delimiter)
 
 

@@ -79,6 +79,6 @@ def parts(column: pd.Series) -> list[pd.Series]:
 def numerals(column: pd.Series, mark: str) -> pa.Array:
     """The numbers as Python writes them."""
     text, grouping = _normalized(column), "[ '’.]" if mark == "," else "[ '’,]"
-    if pc.any(pc.match_substring_regex(text, rf"^.?\d+{grouping}")).as_py():  # Replacing is slow.
+    if matches(column, rf".?\d+{grouping}.*").any():  # Matching is far faster than replacing.
         text = pc.replace_substring_regex(text, grouping, "")
     return pc.replace_substring(text, ",", ".") if mark == "," else text
