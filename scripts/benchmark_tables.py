@@ -3,8 +3,8 @@
     .venv/bin/python scripts/benchmark_tables.py --rows 1000000 10000000
 
 Each table has the columns context, time, weight, x and y, with 100 tokens in a context and floats
-at full precision. Each read runs in a fresh process, and its time and peak resident memory are those
-of that whole process, with Python's start and the imports.
+at full precision. Each read runs in a fresh process, and its time and peak resident memory are
+those of that whole process, with Python's start and the imports.
 """
 
 import argparse
@@ -36,7 +36,7 @@ def write(path: Path, kind: str, rows: int) -> None:
     with path.open("wb") as file:
         for start in range(0, rows, 100_000):
             row = np.arange(start, min(start + 100_000, rows))
-            times = row + rng.random(len(row))
+            times: np.ndarray = row + rng.random(len(row))
             if kind == "dates":
                 times = np.datetime_as_string(np.datetime64("2024-01-01T00:00:00") + 61 * row)
             table = {
