@@ -1,6 +1,7 @@
 """Figures and tables as they reach a paper: legible, and with the user's text as it was typed."""
 
 import shutil
+import string
 import subprocess
 
 import numpy as np
@@ -69,8 +70,20 @@ def test_text_stays_text_in_figures_and_latex(tmp_path, faults):
 @needs_tex
 def test_mathematical_signs_compile(tmp_path):
     signs = "".join(map(chr, [*range(0x391, 0x3A2), *range(0x3A3, 0x3AA), *range(0x3B1, 0x3CA)]))
-    signs = " ".join([*signs, *latex._SYMBOLS, *"₀₂ₙ²⁻ᵀ±×·½–é", "ρ̇", "ẋ"])
+    signs = " ".join([*signs, *"−≤≥≈≠∞√∈⟨⟩‖⋄∘→∫∑∂∇⊥♯ℝ′∝∼≪≫ϵϕ∀⊂₀₂ₙ²⁻ᵀ±×·½–é", "ρ̇", "ẋ"])
     assert "Ω" in compiled(tmp_path, latex.escape(signs)).replace("\u2126", "Ω")
+
+
+@needs_tex
+def test_every_ascii_sign_is_printed_as_typed(tmp_path):
+    words = [f"a{sign}{sign}b" for sign in string.punctuation if sign != "'"]
+    assert (
+        compiled(tmp_path, r"\raggedright " + latex.escape(" ".join(words))).split()[:-1] == words
+    )
+
+
+def test_other_scripts_are_left_to_the_users_font():
+    assert latex.escape("Жук ə 字") == "Жук ə 字"
 
 
 @needs_tex
