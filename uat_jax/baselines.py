@@ -15,7 +15,22 @@ from .pooling import POOLINGS
 
 
 class ContextFreeMLP(nnx.Module):
-    """An MLP of the query alone. Its error is the share of a target that needs the context."""
+    """An MLP of the query alone. Its error is the share of a target that needs the context.
+
+    Args:
+        d, d_out: The dimensions of a token and of the output.
+        hidden_dim, hidden_layers: The width and the number of the hidden layers.
+        activation: "silu", "relu", "gelu" or "tanh".
+        rngs: Draws the initial weights.
+
+    Example:
+        >>> from flax import nnx
+        >>> from uat_jax import ContextFreeMLP, Measure
+        >>> model = ContextFreeMLP(1, 1, rngs=nnx.Rngs(0))
+        >>> first, second = Measure([[-1.0]]), Measure([[1.0]])
+        >>> print(model(first, [[0.5]]) == model(second, [[0.5]]))  # The context is ignored.
+        [[ True]]
+    """
 
     def __init__(
         self,
@@ -36,7 +51,24 @@ class ContextFreeMLP(nnx.Module):
 
 
 class DeepSets(nnx.Module):
-    """ρ(x, ∫ φ dμ_t): mean pooling of learned features (Zaheer et al., arXiv 1703.06114)."""
+    """ρ(x, ∫ φ dμ_t): mean pooling of learned features (Zaheer et al., arXiv 1703.06114).
+
+    Args:
+        d, d_out: The dimensions of a token and of the output.
+        hidden_dim, hidden_layers: The width and the number of the hidden layers of φ and of ρ.
+        activation: "silu", "relu", "gelu" or "tanh".
+        rngs: Draws the initial weights.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from flax import nnx
+        >>> from uat_jax import DeepSets, Measure
+        >>> model = DeepSets(1, 1, rngs=nnx.Rngs(0))
+        >>> repeated = Measure([[0.0], [1.0], [1.0]])
+        >>> weighted = Measure([[0.0], [1.0]], weights=[1, 2])
+        >>> print(jnp.allclose(model(repeated, [[0.5]]), model(weighted, [[0.5]]), atol=1e-6))
+        True
+    """
 
     def __init__(
         self,
@@ -66,6 +98,22 @@ class PooledMLP(nnx.Module):
 
     φ has `hidden_layers` hidden layers and ρ has one. The sum counts atoms, so it changes when one
     is split. The maximum obeys every law, and is not continuous in μ.
+
+    Args:
+        d, d_out: The dimensions of a token and of the output.
+        pooling: "mean", "sum" or "max".
+        hidden_dim, hidden_layers: The width and the number of the hidden layers of φ.
+        activation: "silu", "relu", "gelu" or "tanh".
+        rngs: Draws the initial weights.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from flax import nnx
+        >>> from uat_jax import Measure, PooledMLP
+        >>> model = PooledMLP(1, 1, pooling="max", rngs=nnx.Rngs(0))
+        >>> even, uneven = Measure([[0.0], [1.0]]), Measure([[0.0], [1.0]], weights=[1, 1000])
+        >>> print(jnp.allclose(model(even), model(uneven)))  # The maximum sees only the support.
+        True
     """
 
     def __init__(

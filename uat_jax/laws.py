@@ -45,6 +45,16 @@ def law_violations(
         mu: One concrete context, best with several distinct atoms.
         seed: Fixes the queries and the perturbations.
         gradients: Whether to differentiate f in the atoms, the weights and the queries.
+
+    Returns:
+        The violation of each law that was tried, by the law's name.
+
+    Example:
+        >>> from uat_jax import Measure, law_violations, targets
+        >>> mu = Measure([[0.1], [0.7], [-0.4]])
+        >>> violations = law_violations(targets.TokenCount(), mu)
+        >>> [law for law, size in violations.items() if size > 1e-5]
+        ['splitting']
     """
     rng = np.random.default_rng(seed)
     points, weights = np.asarray(mu.points), np.asarray(mu.probabilities)
@@ -65,15 +75,15 @@ def law_violations(
     base = call(points, weights, times, x, t)
     expected = np.asarray(evaluate(base))
 
-    def gap(found: Any, wanted: Any = expected) -> float:
-        return _gap(found, wanted, expected)
+    def gap(actual: Any, wanted: Any = expected) -> float:
+        return _gap(actual, wanted, expected)
 
     order, twice = rng.permutation(n), np.r_[:n, rng.choice(present, 2, replace=True)]
     far = np.concatenate([points, rng.uniform(2, 5, (2, mu.d)).astype(points.dtype)])
     shares = (weights / np.bincount(twice))[twice]
     # Other queries around the same first one, which then moves to the end.
     others = np.concatenate([-x[1:], x[:1]]), np.roll(t, -1)
-    found = {
+    violations = {
         "order": gap(evaluate(call(points[order], weights[order], times[order], x, t))),
         "padding": gap(evaluate(call(far, np.r_[weights, 0, 0], times[twice], x, t))),
         "splitting": gap(evaluate(call(points[twice], shares, times[twice], x, t))),
@@ -88,20 +98,20 @@ def law_violations(
             return f(padded.mu.replace(points=points, weights=weights), x, padded.t).sum()
 
         slopes = jax.jit(jax.grad(total, (0, 1, 2)))(padded.mu.points, padded.mu.weights, padded.x)
-        found["gradients"] = 0.0 if all(np.isfinite(s).all() for s in slopes) else np.inf
+        violations["gradients"] = 0.0 if all(np.isfinite(s).all() for s in slopes) else np.inf
     if timed:
         now = np.sort(times[present])[(len(present) - 1) // 2]
         later, earlier = times > now, np.minimum(t, now)
         moved = np.where(later[:, None], 0.3 - points, points), np.where(later, 3, 1) * weights
-        found["future"] = gap(
+        violations["future"] = gap(
             evaluate(call(*moved, times, x, earlier)),
             evaluate(call(points, weights, times, x, earlier)),
         )
         ticks = np.unique(times)
         clock = 1 + np.cumsum(rng.uniform(0.1, 1, len(ticks)))
         warped = [clock[np.searchsorted(ticks, s)] for s in (times, t)]
-        found["clock"] = gap(evaluate(call(points, weights, warped[0], x, warped[1])))
-    return found
+        violations["clock"] = gap(evaluate(call(points, weights, warped[0], x, warped[1])))
+    return violations
 
 
 def causality_violations(f: InContextMap, mu: Measure, *, seed: int = 0) -> dict[str, float]:
@@ -115,6 +125,19 @@ def causality_violations(f: InContextMap, mu: Measure, *, seed: int = 0) -> dict
         f: A map that `jax.jit` can trace, called as `f(mu, x, t)`.
         mu: One concrete context, with mass at two or more times.
         seed: Fixes the queries.
+
+    Returns:
+        The violations of "causality" and "identifiability", by these names.
+
+    Example:
+        >>> from uat_jax import Measure, causality_violations, targets
+        >>> mu = Measure([[0.1], [0.7], [-0.4]], times=[0, 1, 2])
+        >>> causality_violations(targets.Center(), mu)["causality"] < 1e-5
+        True
+        >>> def ignores_times(mu, x, t):
+        ...     return targets.Center()(mu.spatial(), x)
+        >>> causality_violations(ignores_times, mu)["causality"] > 0.1
+        True
     """
     times = np.unique(
         np.asarray(mu.times)[np.asarray(mu.weights) > 0] if mu.times is not None else []
@@ -135,7 +158,7 @@ def causality_violations(f: InContextMap, mu: Measure, *, seed: int = 0) -> dict
     return {"causality": _gap(whole, cut, whole), "identifiability": _gap(later, cut, whole)}
 
 
-def _gap(found: Any, wanted: Any, outputs: Any) -> float:
-    difference = np.abs(np.asarray(found) - np.asarray(wanted)).max()
+def _gap(actual: Any, wanted: Any, outputs: Any) -> float:
+    difference = np.abs(np.asarray(actual) - np.asarray(wanted)).max()
     difference /= float(np.abs(outputs).max()) or 1.0
     return float(difference) if np.isfinite(difference) else np.inf

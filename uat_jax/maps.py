@@ -28,6 +28,25 @@ class InContextMap(Protocol):
 
     `f(mu)` answers at mu's own atoms and times, `f(mu, x)` at queries that see all of mu, and
     `f(mu, x, t)` at queries that see the atoms up to their times.
+
+    Args:
+        mu: The context.
+        x: The queries, [m, d].
+        t: The queries' times, [m], if the context has times.
+
+    Returns:
+        One output for each query, [m, d_out].
+
+    Example:
+        >>> from uat_jax import InContextMap, Measure, targets
+        >>> center: InContextMap = targets.Center()  # the query minus the mean
+        >>> mu = Measure([[0.0], [4.0]], times=[0, 1])
+        >>> center(mu).tolist()
+        [[0.0], [2.0]]
+        >>> center(mu, [[1.0]]).tolist()
+        [[-1.0]]
+        >>> center(mu, [[1.0]], [0]).tolist()
+        [[1.0]]
     """
 
     def __call__(
@@ -70,7 +89,21 @@ def resolve_queries(
 
 
 def push_forward(f: InContextMap, mu: Measure) -> Measure:
-    """f(μ, ·)♯μ: every atom moves to its image, and keeps its weight and time."""
+    """f(μ, ·)♯μ: every atom moves to its image, and keeps its weight and time.
+
+    Args:
+        f: An in-context map.
+        mu: The context, whose atoms are also the queries.
+
+    Returns:
+        The measure of the images.
+
+    Example:
+        >>> from uat_jax import Measure, push_forward, targets
+        >>> nu = push_forward(targets.Center(), Measure([[0.0], [4.0]], weights=[3, 1]))
+        >>> nu.points.tolist(), nu.probabilities.tolist()
+        ([[-1.0], [3.0]], [0.75, 0.25])
+    """
     return mu.replace(points=f(mu))
 
 
@@ -101,7 +134,22 @@ class Composition(nnx.Module):
 
 
 def compose(*maps: InContextMap) -> Composition:
-    """`compose(g, f)` is g ⋄ f: f moves the query and the context, then g acts on both."""
+    """`compose(g, f)` is g ⋄ f: f moves the query and the context, then g acts on both.
+
+    Args:
+        *maps: One or more in-context maps. The last one acts first.
+
+    Returns:
+        An in-context map. It is a module, so the maps' parameters can be trained.
+
+    Example:
+        >>> from uat_jax import Measure, compose, targets, tokenwise
+        >>> square, mu = tokenwise(lambda x: x**2), Measure([[0.0], [4.0]])
+        >>> compose(targets.Center(), square)(mu).tolist()
+        [[-8.0], [8.0]]
+        >>> compose(square, targets.Center())(mu).tolist()
+        [[4.0], [4.0]]
+    """
     if not maps:
         raise ArgumentError("compose needs at least one map.")
     return Composition(reversed(maps))
@@ -111,6 +159,15 @@ class WithTime(nnx.Module):
     """f on tokens that have their time as one more coordinate, or 0 if there are no times.
 
     Attention alone knows only the order of the times.
+
+    Attributes:
+        f: An in-context map on tokens of dimension d + 1.
+
+    Example:
+        >>> from uat_jax import Measure, WithTime, tokenwise
+        >>> identity = WithTime(tokenwise(lambda x: x))
+        >>> identity(Measure([[7.0], [8.0]], times=[0.0, 0.5])).tolist()
+        [[7.0, 0.0], [8.0, 0.5]]
     """
 
     def __init__(self, f: InContextMap) -> None:
@@ -133,7 +190,20 @@ class WithTime(nnx.Module):
 
 
 def tokenwise(function: Callable[[Float[Array, "m d"]], Outputs]) -> InContextMap:
-    """The in-context map that ignores its context and applies `function` to the queries."""
+    """The in-context map that ignores its context and applies `function` to the queries.
+
+    Args:
+        function: Maps the queries, [m, d], to their outputs, [m, d_out].
+
+    Returns:
+        An in-context map.
+
+    Example:
+        >>> from uat_jax import Measure, tokenwise
+        >>> double = tokenwise(lambda x: 2 * x)
+        >>> double(Measure([[1.0], [3.0]])).tolist()
+        [[2.0], [6.0]]
+    """
 
     def f(mu: Measure, x: Points | None = None, t: Times | None = None) -> Outputs:
         return function(resolve_queries(mu, x, t)[0])
@@ -146,6 +216,20 @@ def causal(unmasked: UnmaskedMap) -> InContextMap:
 
     `unmasked` always gets weights that sum to 1, and no times. Atoms later than t reach it as
     padding. A query that sees no mass gets 0. With times, it is evaluated once per query.
+
+    Args:
+        unmasked: A function of a context and its queries, [m, d], that returns [m, d_out].
+
+    Returns:
+        An in-context map.
+
+    Example:
+        >>> from uat_jax import Measure, causal
+        >>> center = causal(lambda mu, x: x - mu.weights @ mu.points)
+        >>> center(Measure([[2.0], [4.0]])).tolist()
+        [[-1.0], [1.0]]
+        >>> center(Measure([[2.0], [4.0]], times=[0, 1])).tolist()  # The first sees only itself.
+        [[0.0], [1.0]]
     """
 
     def on_probability(mu: Measure, x: Float[Array, "m d"]) -> Outputs:

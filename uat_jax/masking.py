@@ -26,7 +26,7 @@ finite_part.defjvps(lambda tangent, _out, _array: tangent)
 
 def nan_where(spoiled: Bool[Array, "..."], outputs: Array) -> Array:
     """The outputs, with NaN where they are `spoiled`."""
-    # A sum, since `where` would keep a NaN in the loss out of its gradient.
+    # Use a sum, since `where` would keep a NaN in the loss out of its gradient.
     return outputs + jnp.where(spoiled, jnp.nan, 0).astype(outputs.dtype)
 
 

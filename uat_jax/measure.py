@@ -27,6 +27,16 @@ class Measure:
             is refused, unless it is negligible to every query that sees it.
         times: The atoms' times, [n], in any order and possibly tied. Maps are masked exactly when
             there are times.
+
+    Example:
+        >>> from uat_jax import Measure
+        >>> mu = Measure([[0.1], [0.7], [-0.4]], weights=[1, 1, 2], times=[0, 1, 2])
+        >>> mu.n, mu.d
+        (3, 1)
+        >>> mu.probabilities.tolist()
+        [0.25, 0.25, 0.5]
+        >>> mu.until(1).probabilities.tolist()
+        [0.5, 0.5, 0.0]
     """
 
     points: Float[Array, "*batch n d"]
@@ -201,7 +211,22 @@ def _lost_mass(dtype: DTypeLike) -> ArgumentError:
 
 
 def stack(measures: Sequence[Measure]) -> Measure:
-    """A batch of measures for `jax.vmap`, each padded to the size of the largest."""
+    """A batch of measures for `jax.vmap`, each padded to the size of the largest.
+
+    Args:
+        measures: One or more measures of one dimension, all with times or all without.
+
+    Returns:
+        A measure whose arrays have a leading axis, with one entry for each of the measures.
+
+    Example:
+        >>> from uat_jax import Measure, stack
+        >>> batch = stack([Measure([[1.0]]), Measure([[2.0], [4.0]])])
+        >>> batch.points.shape
+        (2, 2, 1)
+        >>> batch.weights.tolist()
+        [[1.0, 0.0], [0.5, 0.5]]
+    """
     if len({(mu.d, mu.times is None) for mu in measures}) != 1:
         raise ArgumentError("Stack one or more measures of one dimension, all with times or none.")
     padded = [mu.padded(max(mu.n for mu in measures)) for mu in measures]

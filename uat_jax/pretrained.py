@@ -2,6 +2,13 @@
 
 Γ is linear in the tokens. Biases become one more column of its matrices, which multiplies a
 coordinate that is always 1.
+
+Example:
+    >>> from uat_jax import Measure, pretrained
+    >>> zero, one = [[0.0]], [[1.0]]
+    >>> layer = pretrained.from_matrices(zero, zero, one, one, heads=1, out_bias=[10.0])
+    >>> layer(Measure([[0.0], [4.0]])).tolist()  # the mean plus the bias
+    [[12.0], [12.0]]
 """
 
 from collections.abc import Collection, Mapping
@@ -96,7 +103,7 @@ def from_matrices(
     given = zip(
         _ROLES, (query, key, value, out), (query_bias, key_bias, value_bias, out_bias), strict=True
     )
-    q, k, v, w = (_affine(*one) for one in given)
+    q, k, v, w = (_affine(role, matrix, bias) for role, matrix, bias in given)
     dtype, d = np.result_type(q, k, v, w), q.shape[1] - 1
     key_dim, value_dim, groups = _head_sizes(q[:, :-1], k[:, :-1], v[:, :-1], w[:, :-1], heads)
     if scale is not None:

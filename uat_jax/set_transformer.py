@@ -40,6 +40,18 @@ class SetTransformer(nnx.Module):
         reads_query: Whether to add the lifted query to the seed. The published network does not,
             and is a function of the context alone.
         method: The method of `attend`.
+        rngs: Draws the initial weights.
+
+    Example:
+        >>> import jax
+        >>> from flax import nnx
+        >>> from uat_jax import Measure, SetTransformer
+        >>> model = SetTransformer(1, 3, depth=1, width=8, heads=2, rngs=nnx.Rngs(0))
+        >>> y = jax.jit(model)(Measure([[0.1], [0.7]]))
+        >>> y.shape
+        (2, 3)
+        >>> print((y[0] == y[1]).all())  # Every query gets the same answer.
+        True
     """
 
     def __init__(

@@ -73,6 +73,19 @@ class MeasureTransformer(nnx.Module):
             If it has an argument `layer`, it also gets the layer's index, from 0.
         extra_mlps: The number of further residual MLPs after the last block.
         experts, active_experts: With more than one expert, each MLP is a `MixtureOfExperts`.
+        rngs: Draws the initial weights.
+
+    Example:
+        >>> import jax
+        >>> from flax import nnx
+        >>> from uat_jax import Measure, MeasureTransformer
+        >>> model = MeasureTransformer(d=1, d_out=2, depth=1, rngs=nnx.Rngs(0))
+        >>> model.width  # d + 3d'
+        7
+        >>> first = jax.jit(model)(Measure([[0.1], [0.7]], times=[0, 1]))
+        >>> second = jax.jit(model)(Measure([[0.1], [-0.9]], times=[0, 1]))
+        >>> (first == second).tolist()  # The later atom does not reach the earlier one.
+        [[True, True], [False, False]]
     """
 
     def __init__(

@@ -1,4 +1,11 @@
-"""What the theorems claim, made measurable. Everything here takes any in-context map."""
+"""What the theorems claim, made measurable. Everything here takes any in-context map.
+
+Example:
+    >>> from uat_jax import analysis
+    >>> rate = analysis.fit_rate([1, 4, 16], [3, 1.5, 0.75])
+    >>> print(f"{rate.constant:.1f} n^{rate.exponent:.1f}")
+    3.0 n^-0.5
+"""
 
 from .construction import compile_products
 from .floors import Twins, floor, twins

@@ -49,7 +49,7 @@ def twins(d: int, n: int, masked: bool) -> dict[str, Twins]:
     def pair(a: Measure, b: Measure, atoms: tuple[int, int]) -> Twins:
         return Twins(stack([a, b]), jnp.array(atoms))
 
-    found = {
+    by_law = {
         "splitting": pair(context([0]), context([0] * n), (0, 0)),
         "queries": pair(context([0, 0]), context([0, 0]), (0, 1)),
         "order": pair(context([-1, 1]), context([1, -1]), (0, 1)),
@@ -57,9 +57,9 @@ def twins(d: int, n: int, masked: bool) -> dict[str, Twins]:
     if masked:
         steps = np.linspace(0, 1, n).tolist()
         up, down = (context([0.0] + [side] * (n - 1), steps) for side in (1, -1))
-        found["clock"] = pair(context([0, 0], [0, 1.0]), context([0, 0], [0, 0.5]), (1, 1))
-        found["future"] = pair(up, down, (0, 0))
-    return found
+        by_law["clock"] = pair(context([0, 0], [0, 1.0]), context([0, 0], [0, 0.5]), (1, 1))
+        by_law["future"] = pair(up, down, (0, 0))
+    return by_law
 
 
 def floor(answers: Float[Array, "*batch 2 d_out"]) -> Float[Array, "*batch"]:

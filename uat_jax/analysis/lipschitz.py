@@ -62,7 +62,7 @@ def local_lipschitz(
     from ..transport.exact import solve  # POT takes seconds to import.
 
     require_positive(radius=radius, starts=starts, steps=steps)
-    # A new function each time, since jit would not notice that a module has changed.
+    # Wrap f anew on each call, since jit would not notice that a module's weights have changed.
     f = f if isinstance(f, Partial) else Partial(partial(f))
     mu = mu.normalized()
     rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
@@ -94,9 +94,8 @@ def local_lipschitz(
             points = np.asarray(best.nu.points) + radius * rate * rng.uniform(-1, 1, points.shape)
             x = np.asarray(best.x) + rate * rng.uniform(-1, 1, x.shape)
             if not best.constant:  # A map that jumps most often does so at an atom.
-                x = (points + fixed[None, :, : mu.d])[
-                    :, rng.choice(mu.n, 1, p=weights / weights.sum())
-                ] / 2
+                atom = rng.choice(mu.n, 1, p=weights / weights.sum())
+                x = (points + fixed[None, :, : mu.d])[:, atom] / 2
     if not best.distance:
         raise ArgumentError(f"The search found no context within {radius} of mu. Raise steps.")
     return best

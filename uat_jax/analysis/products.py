@@ -13,7 +13,7 @@ from ..integral import attend
 from ..maps import Outputs, Points, Times, resolve_queries
 from ..measure import Measure
 
-# Keeps the factors of order 1, where the transformer's product is accurate.
+# This keeps the factors of order 1, where the transformer's product is accurate.
 _PENALTY = 1e-6
 
 

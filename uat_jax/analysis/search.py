@@ -71,6 +71,17 @@ def worst_case(
         starts, steps: The search evaluates both maps starts × steps times.
         heavy_query: Whether a queried atom must hold at least 1/n of the mass that it sees, as
             each of n equal tokens does. If false, it may have any weight above 0.
+
+    Returns:
+        A `Witness`: the largest error, and the context, query and time at which it occurs.
+
+    Example:
+        >>> import jax
+        >>> from uat_jax import targets, worst_case
+        >>> center, identity = targets.Center(), lambda mu, x: x
+        >>> witness = worst_case(center, identity, d=2, n=2, key=jax.random.key(0), steps=20)
+        >>> print(f"{witness.error:.3f}")  # They differ by the mean, which is √2 in a corner.
+        1.414
     """
     space = SearchSpace(d, n, masked, queries, sigma, C, heavy_query)
     require_positive(starts=starts, steps=steps)
@@ -89,6 +100,7 @@ def worst_case(
 
 
 def strongest(found: Found) -> Found:
+    """The start with the largest error."""
     return jax.tree.map(lambda leaf: leaf[jnp.argmax(found.error)], found)
 
 
@@ -112,7 +124,7 @@ def search(
     evaluate, adam = _evaluator(f, g, space), optax.scale_by_adam(0.6, 0.9, eps=1e-20)
     screening = int(_SCREENING * steps)
 
-    def one(i: Array, noise: Array, state: tuple[Found, Found, Smooth, Any]) -> Any:
+    def step_one_start(i: Array, noise: Array, state: tuple[Found, Found, Smooth, Any]) -> Any:
         best, here, slope, moments = state
         progress = jnp.maximum(i - screening, 0) / (steps - screening)
         rate = _FIRST_RATE * (_LAST_RATE / _FIRST_RATE) ** progress
@@ -133,7 +145,7 @@ def search(
 
     def step(state: Any, i: Array) -> tuple[Any, None]:
         noise = space.noise(jax.random.fold_in(key, i + 1), starts)
-        best, here, *rest = jax.vmap(one, (None, 0, 0))(i, noise, state)
+        best, here, *rest = jax.vmap(step_one_start, (None, 0, 0))(i, noise, state)
         if select:
             due = (i == steps * 6 // 10) | (i == steps * 75 // 100) | (i == steps * 9 // 10)
             rows = jnp.argsort(-best.error)[jnp.arange(starts) // 2]

@@ -195,7 +195,7 @@ class SearchSpace:
         """Gives time 0 its share of the mass, and a queried atom its share of what it sees."""
         sigma, others = self.sigma or 0, (times <= t) & (jnp.arange(self.n) > 0)
         share = 1 / max(self.n - 1, 1) if self.queries == "atoms" and self.heavy_query else 0
-        # Added and not clipped to, so that the atom's own logit keeps a gradient.
+        # Add the bound instead of clipping to it, so that the atom's logit keeps a gradient.
         weights = weights.at[0].add(_MARGIN * share * (weights * others).sum())
         for _ in range(0 if not sigma else 8 if share else 1):
             weights = weights.at[0].max(_MARGIN**2 * share * (weights * others).sum())

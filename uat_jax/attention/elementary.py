@@ -22,7 +22,23 @@ def gamma(
     c: Float[ArrayLike, ""],
     v: Float[ArrayLike, ""],
 ) -> Float[Array, "m 1"]:
-    """γ(μ, x) = u(x) + v ∫ softmax(c u(x) u(y)) u(y) dμ(y), with u = ⟨a, ·⟩ + b (Eq. 14)."""
+    """γ(μ, x) = u(x) + v ∫ softmax(c u(x) u(y)) u(y) dμ(y), with u = ⟨a, ·⟩ + b (Eq. 14).
+
+    Args:
+        mu, x, t: The context, the queries and their times, as for every in-context map.
+        a, b: The direction, [d], and the offset of u.
+        c: The factor of the scores.
+        v: The factor of the attention's output.
+
+    Returns:
+        γ at each query, [m, 1].
+
+    Example:
+        >>> from uat_jax import Measure, gamma
+        >>> mu = Measure([[0.0], [4.0]])
+        >>> gamma(mu, a=[1.0], b=0.0, c=0.0, v=-1.0).tolist()  # the query minus the mean
+        [[-2.0], [2.0]]
+    """
     x, t = resolve_queries(mu, x, t)
     u_x, u_y = (_project(points, a) + b for points in (x, mu.rescaled().points))
     return (u_x + v * attend(c * u_x, u_y, u_y, mu.weights, t, mu.times))[:, 0]
@@ -35,6 +51,20 @@ def laplace_transform(
 
     It is the derivative in c of log ∫ e^{c⟨a, y⟩} dμ, and determines μ (Lemma 1). Times are
     ignored: pass `mu.until(t)` for the masked measure.
+
+    Args:
+        mu: The measure.
+        a: The direction, [d].
+        c: The factor of the scores, of any shape.
+
+    Returns:
+        The transform at each c, in the shape of c.
+
+    Example:
+        >>> from uat_jax import Measure, laplace_transform
+        >>> mu = Measure([[0.0], [4.0]])
+        >>> print(laplace_transform(mu, [1.0], [-50.0, 0.0, 50.0]))  # minimum, mean and maximum
+        [0. 2. 4.]
     """
     c, u_y = as_float(c), _project(mu.rescaled().points, a)
     return attend(c.reshape(-1, 1, 1), u_y, u_y, mu.weights).reshape(c.shape)

@@ -250,8 +250,8 @@ def require_valid(
 
 def invalid_value(kernel: Kernel, x: np.ndarray, y: np.ndarray) -> InvalidKernel:
     """The error for a pair at which log κ is NaN or +∞."""
-    own = innermost(kernel)
-    function = own.function if isinstance(own, Custom) else kernel
+    inner = innermost(kernel)
+    function = inner.function if isinstance(inner, Custom) else kernel
     value = np.asarray(function(jnp.asarray(x), jnp.asarray(y))).item()
     if value < 0:
         fault, remedy = f"negative, {value:.3g},", "Square it, or take its exponential."

@@ -13,11 +13,26 @@ from .mixer import normal, project, queries_and_keys
 class MeasureAttention(nnx.Module):
     """Γ(μ, x) = x + Σₕ Wₕ ∫ softmax(⟨Qₕx, Kₕy⟩/√k) Vₕy dμ(y): Eq. 9, or Eq. 12 if μ has times.
 
+    Args:
+        d: The dimension of a token.
+        heads, key_dim, value_dim: The number of heads H, and their sizes k and dv.
+        method: The method of `attend`.
+        rngs: Draws the initial weights.
+
     Attributes:
         query, key: Q and K, [H, k, d].
         value: V, [H, dv, d].
         out: W, [H, d, dv].
-        method: The method of `attend`.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from flax import nnx
+        >>> from uat_jax import Measure, MeasureAttention
+        >>> layer = MeasureAttention(d=1, rngs=nnx.Rngs(0))
+        >>> layer.query[...] = jnp.zeros((1, 1, 1))
+        >>> layer.value[...] = layer.out[...] = jnp.ones((1, 1, 1))
+        >>> layer(Measure([[0.0], [4.0]])).tolist()  # With Q = 0, each atom gains the mean.
+        [[2.0], [6.0]]
     """
 
     def __init__(

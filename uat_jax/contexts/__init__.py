@@ -1,4 +1,13 @@
-"""Contexts in Ω = [−1, 1]^d. A sampler is a function `(key, n) -> Measure`."""
+"""Contexts in Ω = [−1, 1]^d. A sampler is a function `(key, n) -> Measure`.
+
+Example:
+    >>> import jax
+    >>> from uat_jax import contexts
+    >>> sampler = contexts.Generated(dim=2)
+    >>> mu = jax.jit(sampler, static_argnums=1)(jax.random.key(0), 100)
+    >>> print(mu.points.shape, abs(mu.points).max() <= 1)
+    (100, 2) True
+"""
 
 from .continuous import Continuous, smooth
 from .finite import Pool

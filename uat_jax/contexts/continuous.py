@@ -85,7 +85,7 @@ class Continuous:
         if slices % 8:
             raise ArgumentError(f"slices must be a multiple of 8, got {slices}.")
         fine, coarse = (self.quadrature(order, s, t) for s in (slices, slices // 2))
-        # Padded to one size, f is compiled once.
+        # Padding to one size lets f be compiled only once.
         both = jax.tree.map(lambda *a: jnp.stack(a), fine, coarse.padded(fine.n))
         y = jax.lax.map(lambda mu: f(mu, x, jnp.full(len(jnp.asarray(x)), t)), both)
         return 2 * y[0] - y[1]

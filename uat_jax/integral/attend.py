@@ -46,6 +46,19 @@ def attend(
             "blocked" takes memory linear in the tokens, and "fused" is the same as one kernel, on
             a CPU with a C compiler. "scalar", for k = 1, takes linear time too. "sharded" splits
             the tokens over all devices, and a `Sharded` over a mesh.
+
+    Returns:
+        Each query's average of the values, for each head: [m, H, dv].
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from uat_jax import attend
+        >>> q = k = jnp.zeros((2, 1, 1))  # All scores are equal, so only the weights count.
+        >>> v = jnp.array([4.0, 8.0]).reshape(2, 1, 1)
+        >>> print(attend(q, k, v, weights=[3, 1]).ravel().round(4))
+        [5. 5.]
+        >>> print(attend(q, k, v, query_times=[0, 1], key_times=[0, 1]).ravel())
+        [4. 6.]
     """
     check_method(method)
     q, k, v = as_float(q), as_float(k), as_float(v)
@@ -100,8 +113,13 @@ def choose(m: int, n: int, key_dim: int, masked: bool, can_fuse: bool = False) -
         return "dense"
     scores_per_token = 2 * m * n / (m + n)
     fuse = can_fuse and on_cpu and key_dim <= 64
-    series_from = (384, 1280) if fuse else (192, 384) if on_cpu else (4096, 4096)
-    if key_dim == 1 and scores_per_token >= series_from[masked]:
+    if fuse:
+        series_from = 1280 if masked else 384
+    elif on_cpu:
+        series_from = 384 if masked else 192
+    else:
+        series_from = 4096
+    if key_dim == 1 and scores_per_token >= series_from:
         return "scalar"
     return "fused" if fuse else "blocked"
 
@@ -140,7 +158,8 @@ def _compute(context: Context, method: str | Sharded) -> Array:
     if method == "auto":
         sizes = m, n, key_dim, context.key_times is not None
         method = choose(*sizes, can_fuse=fused.TUNED and fused.takes(context))
-        if method == "fused" and fused.obstacle():  # Asked last, since it compiles the kernel.
+        # `obstacle` compiles the kernel, so it is called only when the kernel is wanted.
+        if method == "fused" and fused.obstacle():
             method = choose(*sizes)
     if method == "dense" or m == 0:
         return dense(context)

@@ -94,8 +94,8 @@ def _prepare(heads: Heads) -> tuple[Keys, Mask | None]:
 
 def _count_seen(key_times: Array, query_times: Array) -> Int[Array, "B m"]:
     def search() -> Array:
-        found = jax.vmap(lambda s, t: jnp.searchsorted(s, t, side="right"))(key_times, query_times)
-        return found.astype(jnp.int32)
+        counts = jax.vmap(lambda s, t: jnp.searchsorted(s, t, side="right"))(key_times, query_times)
+        return counts.astype(jnp.int32)
 
     if key_times.shape != query_times.shape:
         return search()
@@ -120,7 +120,7 @@ def _expanded_forward(heads: Heads) -> tuple[Sums, Float[Array, "B C m"]]:
     q, (keys, mask) = heads.q[..., 0], _prepare(heads)
     channels = keys.u.shape[2]
 
-    def step(this: Pass, found: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def step(this: Pass, previous: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         exponents, top = _exponents(keys, mask, this)
         sums = moments(rescale(exponents - top[..., None]), keys.kappa, keys.u)
         table = running(Table(top, sums)) if mask else Table(top, add_up(sums, 1)[:, None])
@@ -131,7 +131,7 @@ def _expanded_forward(heads: Heads) -> tuple[Sums, Float[Array, "B C m"]]:
         )
         slope = keys.middle[..., None] * value + keys.half[..., None] * slope
         new = (shift + this.offset * keys.middle)[:, None], value, slope
-        return jax.tree.map(lambda a, b: jnp.where(this.member[:, None], a, b), new, found)
+        return jax.tree.map(lambda a, b: jnp.where(this.member[:, None], a, b), new, previous)
 
     zeros = jnp.zeros((len(q), channels, q.shape[1]), q.dtype)
     shift, value, slope = each_pass(q, keys.half, step, (zeros[:, :1], zeros, zeros))[0]
@@ -146,7 +146,7 @@ def _expanded_backward(heads: Heads, kept: _Kept, cotangents: Cotangents) -> Gra
     g = jnp.concatenate([cotangents.total[:, None], cotangents.values.mT], 1)
     (count, chunks, _), lowest = keys.k.shape, empty_shift(q.dtype)
 
-    def step(this: Pass, found: tuple[Array, Array]) -> tuple[Array, Array]:
+    def step(this: Pass, totals: tuple[Array, Array]) -> tuple[Array, Array]:
         exponents, top = _exponents(keys, mask, this)
         top = running_shift(top) if mask else top
         rows, z = _rows(mask, this), this.offset * keys.half
@@ -160,8 +160,10 @@ def _expanded_backward(heads: Heads, kept: _Kept, cotangents: Cotangents) -> Gra
             back, sums = running(Table(back, sums), reverse=True)
         else:
             size = _even_chunk(q.shape[1])
-            own = in_blocks(rows, size)[:, :, None] == jnp.arange(PANELS)[None, None, :, None]
-            sums = moments(own.astype(q.dtype), in_blocks(z, size), in_blocks(scaled.mT, size).mT)
+            in_panel = in_blocks(rows, size)[:, :, None] == jnp.arange(PANELS)[None, None, :, None]
+            sums = moments(
+                in_panel.astype(q.dtype), in_blocks(z, size), in_blocks(scaled.mT, size).mT
+            )
             sums = add_up(sums, 1)[:, None].repeat(chunks, 1)
         # Σ e·g·q is the centre times Σ e·g, and the slope of its series for the rest.
         higher = jnp.pad(sums[..., 1:], [(0, 0)] * 4 + [(0, 1)]) / keys.half[..., None, None, None]
@@ -170,13 +172,13 @@ def _expanded_backward(heads: Heads, kept: _Kept, cotangents: Cotangents) -> Gra
             "bacrp,bapj->bacrj", both.transpose(0, 1, 3, 4, 2), rescale(exponents + back[..., None])
         )
         du, with_q = jnp.split(series(both, keys.kappa[:, :, None])[0], 2, axis=2)
-        return found[0] + add_up(keys.u * with_q, 2), found[1] + du
+        return totals[0] + add_up(keys.u * with_q, 2), totals[1] + du
 
-    dq, found = add_up(g * kept.slope, 1), (jnp.zeros_like(keys.k), jnp.zeros_like(keys.u))
+    dq, totals = add_up(g * kept.slope, 1), (jnp.zeros_like(keys.k), jnp.zeros_like(keys.u))
     if mask:
         near_dq, dk, du = near_backward(q, keys, mask, cotangents.shift, g)
-        dq, found = dq + near_dq, (dk, du)
-    dk, du = each_pass(q, keys.half, step, found)[0]
+        dq, totals = dq + near_dq, (dk, du)
+    dk, du = each_pass(q, keys.half, step, totals)[0]
     dw = None if heads.log_weights is None else add_up(du * keys.u, 2)
     of_keys = dk[..., None], du[:, :, 1:].mT, dw
     of_keys = jax.tree.map(lambda a: from_blocks(a, heads.k.shape[1]), of_keys)

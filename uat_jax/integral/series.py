@@ -79,7 +79,7 @@ def powers(
     x: Float[Array, "*a size"], factor: Float[Array, "*a size"]
 ) -> Float[Array, "*a R size"]:
     """factor · x^r."""
-    # By the bits of r, which XLA makes one loop of. A stack of products would be one loop each.
+    # Multiply by the bits of r, which XLA fuses into one loop. A stack would take a loop each.
     r = np.arange(_terms(x.dtype)).reshape(*[1] * (x.ndim - 1), -1, 1)
     terms, x = factor[..., None, :], x[..., None, :]
     for bit in range(int(r.max()).bit_length()):

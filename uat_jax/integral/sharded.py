@@ -20,6 +20,19 @@ class Sharded:
 
     Each device gathers the keys and values, which are linear in the tokens, and answers its own
     share of the queries with `method`.
+
+    Attributes:
+        mesh: The devices, with axes of the type `jax.sharding.AxisType.Auto`.
+        axis: The name of the mesh's axis that the tokens are split along.
+        method: The method of `attend` on each device.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from uat_jax import Sharded, attend
+        >>> q = k = jnp.zeros((2, 1, 1))
+        >>> v = jnp.array([4.0, 8.0]).reshape(2, 1, 1)
+        >>> print(attend(q, k, v, method=Sharded.over_all_devices()).ravel())  # the mean of v
+        [6. 6.]
     """
 
     mesh: Mesh

@@ -20,17 +20,19 @@ def clustering() -> Outcome:
     """Every pair's cosine at every step, from orthogonal tokens, against the scalar equation."""
     require_float64()
     times, pairs = _STEP * np.arange(_STEPS + 1), np.triu_indices(TOKENS, 1)
-    found, path = Outcome([], []), jax.jit(_path)
+    outcome, path = Outcome([], []), jax.jit(_path)
     for beta in _BETAS:
         theirs = solve_ode(partial(_cosine_slope, beta), np.zeros(1), times)
         x = np.asarray(path(beta))
         ours = (x @ x.swapaxes(1, 2))[:, *pairs]
         name = f"clustering, β = {beta:g}"
-        found.comparisons.append(furthest(name, "Geshkovski et al.", theirs, ours, _STEP**4, "h⁴"))
+        outcome.comparisons.append(
+            furthest(name, "Geshkovski et al.", theirs, ours, _STEP**4, "h⁴")
+        )
         shown = slice(0, _STEPS // 2 + 1, 4)  # After that the tokens have met.
         drawn = times[shown], theirs[shown, 0], ours[shown].mean(1)
-        found.points.extend(curve("clustering", f"β = {beta:g}", *drawn))
-    return found
+        outcome.points.extend(curve("clustering", f"β = {beta:g}", *drawn))
+    return outcome
 
 
 def _cosine_slope(beta: float, rho: np.ndarray) -> np.ndarray:

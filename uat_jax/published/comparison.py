@@ -70,10 +70,10 @@ def furthest(
     at_most: bool = False,
 ) -> Comparison:
     """The entry that uses most of its tolerance, so that it is within only if all are."""
-    known, found, allowed = (np.ravel(a) for a in np.broadcast_arrays(theirs, ours, tolerance))
-    shares = (found - known if at_most else np.abs(found - known)) / allowed
+    known, measured, allowed = (np.ravel(a) for a in np.broadcast_arrays(theirs, ours, tolerance))
+    shares = (measured - known if at_most else np.abs(measured - known)) / allowed
     i = np.where(np.isfinite(shares), shares, np.inf).argmax()
-    values = float(known[i]), float(found[i]), float(allowed[i])
+    values = float(known[i]), float(measured[i]), float(allowed[i])
     return Comparison(quantity, source, *values, basis, at_most)
 
 

@@ -65,11 +65,15 @@ def lipschitz_search(key: PRNGKeyArray, starts: int, steps: int) -> Outcome:
         )
         for n in sizes
     ]
-    found, roots = np.array([one.constant for one in steepest]), np.sqrt(sizes)
+    constants, roots = np.array([result.constant for result in steepest]), np.sqrt(sizes)
     allowed = ROUNDING / (_RADIUS / 10) ** 2  # A secant divides the rounding by the least W₂².
     return Outcome(
-        [furthest("searched / √n", _SOURCE, 1, found / roots, allowed, "rounding", at_most=True)],
-        curve("lipschitz", "search", sizes, roots, found),
+        [
+            furthest(
+                "searched / √n", _SOURCE, 1, constants / roots, allowed, "rounding", at_most=True
+            )
+        ],
+        curve("lipschitz", "search", sizes, roots, constants),
     )
 
 

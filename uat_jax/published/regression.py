@@ -47,7 +47,7 @@ def gradient_step(
         raise ArgumentError(f"Pass tasks >= 2 and fitted_on >= 1, got {tasks} and {fitted_on}.")
     rng, predict, pieces = np.random.default_rng(seed), jax.jit(jax.vmap(model)), []
     for start in range(0, tasks, _TASKS_AT_ONCE):
-        # Not by `linear_task`, so that a mistake in the training data shows.
+        # These are drawn without `linear_task`, so that a mistake in the training data shows.
         a = rng.uniform(-0.5, 0.5, (min(_TASKS_AT_ONCE, tasks - start), n + 1, d))
         y = np.einsum("tnd,td->tn", a, rng.normal(size=(len(a), d)))
         tokens = np.concatenate([a, y[..., None]], -1)
@@ -59,7 +59,7 @@ def gradient_step(
 
     size, loss = best_step(n, d)
     step = size * unit_step
-    # From the step's own errors, so that a bad model cannot widen its tolerance.
+    # This comes from the gradient step's errors, so that a bad model cannot widen its tolerance.
     noise = ERRORS * float(standard_error(np.square(step - truth)))
     # Each fitted number adds loss/fitted_on to the squared distance, and a d × d matrix has d².
     each = (loss / (d * _VARIANCE - loss) / fitted_on) ** 0.5

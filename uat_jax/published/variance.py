@@ -27,10 +27,10 @@ def variance(key: PRNGKeyArray, samples: int) -> Outcome:
     averages = jax.jit(lambda key: jax.lax.map(average, jax.random.split(key, samples)))(key)
     ours = TOKENS * np.asarray(averages).var(0, ddof=1)
     theirs = (1 + _SCORES**2) * np.exp(_SCORES**2)
-    # From their value, so that a wrong variance cannot widen its own tolerance.
+    # The errors come from the known value, so that a wrong variance cannot widen its tolerance.
     errors = theirs * (2 / (samples - 1)) ** 0.5
     comparisons = [
-        furthest(f"n · variance, t = {t:g}", CLOSED_FORM, known, found, ERRORS * error, "4 SE")
-        for t, known, found, error in np.column_stack([_SCORES, theirs, ours, errors])[::4]
+        furthest(f"n · variance, t = {t:g}", CLOSED_FORM, known, measured, ERRORS * error, "4 SE")
+        for t, known, measured, error in np.column_stack([_SCORES, theirs, ours, errors])[::4]
     ]
     return Outcome(comparisons, curve("variance", "attention", _SCORES, theirs, ours, errors))

@@ -106,7 +106,7 @@ def _transformer(rng: np.random.Generator, sizes: np.ndarray, samples: int, d: i
     answers = jax.jit(lambda batch: jax.lax.map(lambda mu: model(mu, x), batch))
 
     def differences(n: int) -> np.ndarray:
-        # Padded to one size, the model is compiled once.
+        # Padding to one size lets the model be compiled only once.
         points = rng.uniform(-1, 1, (2 * samples, sizes[-1], d))
         weights = np.broadcast_to(np.arange(sizes[-1]) < n, points.shape[:2])
         y = np.asarray(answers(Measure(points, weights))).reshape(2, samples, -1)
@@ -134,10 +134,12 @@ def _exponent(
     """Each sample gives an exponent of its own, and their scatter gives the standard error."""
     exponents = np.array([fit_rate(sizes, row).exponent for row in distances])
     allowed = ERRORS * standard_error(exponents) + bias
-    found = furthest(
+    comparison = furthest(
         f"{name}, exponent", source, theirs, exponents.mean(), allowed, f"4 SE + {why}"
     )
     logs = np.log(distances)
     # Only the slope is known, so both curves are 1 at the middle size.
     ours, known = np.exp(logs.mean(0) - logs.mean()), (sizes / _middle(sizes)) ** theirs
-    return Outcome([found], curve("rates", name, sizes, known, ours, ours * standard_error(logs)))
+    return Outcome(
+        [comparison], curve("rates", name, sizes, known, ours, ours * standard_error(logs))
+    )

@@ -1,4 +1,12 @@
-"""In-context maps to approximate. On a context with times, each continuous one acts on μ_t."""
+"""In-context maps to approximate. On a context with times, each continuous one acts on μ_t.
+
+Example:
+    >>> from uat_jax import Measure, targets
+    >>> targets.Center()(Measure([[1.0], [3.0]])).tolist()
+    [[-1.0], [1.0]]
+    >>> targets.Center()(Measure([[1.0], [3.0]], times=[0, 1])).tolist()
+    [[0.0], [1.0]]
+"""
 
 from .base import Target
 from .entropic import EntropicMap

@@ -32,7 +32,7 @@ class RandomTransformer(Target):
 
     def network(self, d: int) -> MeasureTransformer:
         """The frozen network for tokens of dimension d."""
-        # Drawn now, even under jit, where compiling the generator would take seconds.
+        # Draw the weights at once even under jit, since compiling the generator takes seconds.
         with jax.ensure_compile_time_eval():
             model = MeasureTransformer(d, d, self.depth, rngs=nnx.Rngs(self.seed))
             for block in model.blocks:

@@ -59,7 +59,7 @@ def sinkhorn(
             for i, (problem, start) in enumerate(zip(fixed, potentials, strict=True))
         ]
         converged &= jnp.stack([ok for _, ok in solved]).all()
-        return epsilon / 2, [found for found, _ in solved], converged
+        return epsilon / 2, [solution for solution, _ in solved], converged
 
     zeros = [(jnp.zeros_like(problem.a), jnp.zeros_like(problem.b)) for problem in fixed]
     largest = fixed[0].cost.max()
@@ -178,11 +178,11 @@ def _solve(
     )
     # ott-jax's potentials include ε log(weights). Ours do not, so they carry over to the next ε.
     log_a, log_b = epsilon * jnp.log(problem.a), epsilon * jnp.log(problem.b)
-    found = solver(
+    solution = solver(
         LinearProblem(Geometry(problem.cost, epsilon=epsilon), problem.a, problem.b),
         init=(start[0] + log_a, start[1] + log_b),
     )
-    return (found.f - log_a, found.g - log_b), found.converged
+    return (solution.f - log_a, solution.g - log_b), solution.converged
 
 
 def _dual(problem: _Problem, g: Float[Array, " m"], epsilon: Scalar) -> Scalar:

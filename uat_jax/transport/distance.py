@@ -19,7 +19,19 @@ _EXACT_PAIRS = 4096**2
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Distance:
-    """W_p itself, whether it has its method's accuracy, and the method that gave it."""
+    """The result of `wasserstein`.
+
+    Attributes:
+        value: W_p itself, and not its p-th power.
+        converged: Whether the value has the accuracy that its method promises.
+        method: "exact", "sinkhorn" or "sliced".
+
+    Example:
+        >>> from uat_jax import Measure, wasserstein
+        >>> distance = wasserstein(Measure([[0.0, 0.0]]), Measure([[3.0, 4.0]]))
+        >>> print(distance.value, distance.converged, distance.method)
+        5.0 True exact
+    """
 
     value: Float[Array, ""]
     converged: Bool[Array, ""]
@@ -47,6 +59,17 @@ def wasserstein(
             line or up to 4,096² pairs of atoms, and otherwise "sinkhorn".
         max_iterations: The limit of the simplex method, or of Sinkhorn at each of its scales.
         directions, key: The number of random directions of "sliced", and their seed.
+
+    Returns:
+        A `Distance`. Check its `converged` before using its `value`.
+
+    Example:
+        >>> from uat_jax import Measure, wasserstein
+        >>> mu, nu = Measure([[0.0]]), Measure([[0.0], [4.0]], weights=[3, 1])
+        >>> print(wasserstein(mu, nu, p=1).value)  # A quarter of the mass moves by 4.
+        1.0
+        >>> print(wasserstein(mu, nu, p=2).value)
+        2.0
     """
     if method not in METHODS:
         raise ArgumentError(f"Unknown method {method!r}. Choose from {', '.join(METHODS)}.")

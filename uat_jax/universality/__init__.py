@@ -1,4 +1,13 @@
-"""The sufficient conditions for universality of Cheng, Lin, Shen and Li, as checks."""
+"""The sufficient conditions for universality of Cheng, Lin, Shen and Li, as checks.
+
+Example:
+    >>> import jax.numpy as jnp
+    >>> from uat_jax import universality
+    >>> universality.check_feedforward(jnp.tanh).met
+    True
+    >>> universality.check_feedforward(lambda x: 2 * x).met  # An affine activation is not enough.
+    False
+"""
 
 from .distinguish import DistinguishabilityReport, check_distinguishability
 from .equivariance import EquivarianceReport, check_equivariance, check_map_equivariance

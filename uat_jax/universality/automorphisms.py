@@ -36,12 +36,15 @@ def automorphisms(relations: Sequence[Relation], colours: Labels) -> Symmetries:
     # BLISS is slow on twins, of which a dense mask or a global token makes many: set them aside.
     twins = _twins(relations, colours)
     firsts, classes, sizes = np.unique(twins, return_inverse=True, return_counts=True)
-    members = np.split(by_class := np.argsort(classes, kind="stable"), np.cumsum(sizes)[:-1])
+    by_class = np.argsort(classes, kind="stable")
+    members = np.split(by_class, np.cumsum(sizes)[:-1])
     generators = []
     for tokens in members:
-        for moved in (tokens[:2], tokens)[: len(tokens) - 1]:  # A swap and a cycle give them all.
-            generators.append(g := np.arange(n))
-            g[moved] = np.roll(moved, -1)
+        # A swap and a cycle generate all permutations of a class.
+        if len(tokens) >= 2:
+            generators.append(_cycle(n, tokens[:2]))
+        if len(tokens) >= 3:
+            generators.append(_cycle(n, tokens))
     order = math.prod(map(math.factorial, sizes.tolist()))
     if only_twins_alike(refine(relations, colours), twins):
         return Symmetries(order, generators, twins)
@@ -78,6 +81,13 @@ def only_twins_alike(hashes: UInt64[np.ndarray, " n"], twins: Labels) -> bool:
     """If so, a permutation that preserves the hashes can do no more than exchange twins."""
     _, first, cell = np.unique(hashes, return_index=True, return_inverse=True)
     return bool((twins == twins[first[cell]]).all())
+
+
+def _cycle(n: int, tokens: Int[np.ndarray, " length"]) -> Permutation:
+    """The permutation of n tokens that sends each of `tokens` to the next."""
+    g = np.arange(n)
+    g[tokens] = np.roll(tokens, -1)
+    return g
 
 
 def _twins(relations: Sequence[Relation], colours: Labels) -> Labels:

@@ -199,13 +199,15 @@ def _closest(outputs: Inputs) -> tuple[float, tuple[int, int], tuple[int, int]]:
     """The nearest two tokens of different inputs: their relative distance, and where each is."""
     _, n, d = outputs.shape
     tokens = outputs.reshape(-1, d) / (np.abs(outputs).max() or 1)
-    owners, found = np.arange(len(tokens)) // n, []
+    owners, candidates = np.arange(len(tokens)) // n, []
     for bit in range((len(outputs) - 1).bit_length()):  # Two inputs' indices differ in some bit.
         left, right = (np.flatnonzero((owners >> bit) % 2 == side) for side in (0, 1))
         gaps, nearest = KDTree(tokens[left]).query(tokens[right])
         i = gaps.argmin()
-        found.append((float(gaps[i]), divmod(int(left[nearest[i]]), n), divmod(int(right[i]), n)))
-    return min(found)
+        candidates.append(
+            (float(gaps[i]), divmod(int(left[nearest[i]]), n), divmod(int(right[i]), n))
+        )
+    return min(candidates)
 
 
 def _depth_notes(pattern: PatternReport | None, max_layers: int) -> list[str]:

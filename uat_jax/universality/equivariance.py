@@ -94,20 +94,23 @@ def _compare(
         gaps = np.abs(outputs - outputs[0][permutations]).max((1, 2))
         errors[draw] = gaps / (np.abs(outputs).max() or 1)
 
-    own, others = np.split(errors, [len(inside)], axis=1)
-    met, witness = bool(own.max() <= TOLERANCE), None
+    inside_errors, outside_errors = np.split(errors, [len(inside)], axis=1)
+    met, witness = bool(inside_errors.max() <= TOLERANCE), None
     if not met:
-        tokens, g = inputs[own.max(1).argmax()], permutations[own.max(0).argmax()]
+        tokens, g = (
+            inputs[inside_errors.max(1).argmax()],
+            permutations[inside_errors.max(0).argmax()],
+        )
         shown = np.array2string(g, threshold=32)
         why = f"the second input is the first permuted by {shown}, but its output is not"
         witness = Witness(tokens, tokens[g], why)
-    respected = np.flatnonzero(others.max(0) <= TOLERANCE)
+    respected = np.flatnonzero(outside_errors.max(0) <= TOLERANCE)
     return EquivarianceReport(
         met=met,
         evidence="numerical",
         witness=witness,
         group_order=group.order,
-        error=float(own.max()),
+        error=float(inside_errors.max()),
         extra=tuple(outside[respected[0]].tolist()) if len(respected) else None,
         outside=len(outside),
     )

@@ -42,12 +42,14 @@ class FeedForwardReport(Verdict):
     lipschitz: bool
 
     def findings(self) -> list[str]:
-        found = {
+        conditions = {
             "closed under affine maps": self.closed,
             "non-affine": self.non_affine,
             "Lipschitz": self.lipschitz,
         }
-        return ["; ".join(f"{name}: {'yes' if holds else 'no'}" for name, holds in found.items())]
+        return [
+            "; ".join(f"{name}: {'yes' if holds else 'no'}" for name, holds in conditions.items())
+        ]
 
 
 def check_feedforward(

@@ -137,8 +137,8 @@ def _fates(
 
 
 def _remedy(kernel: Kernel) -> str:
-    own = innermost(kernel)
-    if isinstance(own, Custom) and not own.is_log:
+    inner = innermost(kernel)
+    if isinstance(inner, Custom) and not inner.is_log:
         return (
             "Float64 cannot follow the kernel until the ratio shows its limit. Write log κ as a "
             "function, and define the kernel as uat_jax.attention.kernels.Custom(that function, "

@@ -66,6 +66,18 @@ def check_pattern(mask: PatternLike) -> PatternReport:
     Args:
         mask: Booleans [n, n], true where token i reads token j, or a `Pattern`; or a stack of
             either, used in turn from its first.
+
+    Returns:
+        A `PatternReport`, which is true if the pattern distinguishes tokens.
+
+    Example:
+        >>> from uat_jax import check_pattern
+        >>> chain = [[True, True, False], [True, True, True], [False, True, True]]
+        >>> report = check_pattern(chain)
+        >>> report.met, report.hops, report.group_order  # Its only symmetry is the reversal.
+        (True, 2, 2)
+        >>> check_pattern([[True, False], [True, True]]).met  # Token 0 never reads token 1.
+        False
     """
     patterns = as_patterns(mask)
     n, symmetries, distance = patterns[0].n, _symmetries(patterns), distances(patterns)
@@ -124,9 +136,10 @@ def _layers(
         known = np.zeros((len(tokens), len(patterns), n), bool)
         for p, sets in enumerate(carried[:layers]):
             known[:, p] = as_matrix(next(sets))[tokens]
-        if (found := _undetected(relations, symmetries.twins, tokens, known)) is None:
+        undetected = _undetected(relations, symmetries.twins, tokens, known)
+        if undetected is None:
             return layers, hidden
-        layers, hidden = layers + 1, found
+        layers, hidden = layers + 1, undetected
 
 
 def _undetected(
@@ -151,7 +164,8 @@ def _undetected(
                 if not preserves(relations, g):
                     return g
         # Two views are isomorphic exactly if a symmetry of the pair exchanges them.
-        for other in (alike := by_hash[int(hashes.sum())]):
+        alike = by_hash[int(hashes.sum())]
+        for other in alike:
             for g in _view_symmetries(relations, [(token, rows), other]):
                 if g[token] >= n:
                     return g[:n] - n

@@ -35,15 +35,15 @@ def as_matrix(sets: Sets) -> Bool[np.ndarray, "n n"]:
 def distances(patterns: Sequence[Pattern]) -> Int[np.ndarray, "n n"]:
     """The first layer after which token i has heard of token j, or −1 if it never does."""
     n = patterns[0].n
-    found = np.full((n, n), -1, np.int32)
+    first_heard = np.full((n, n), -1, np.int32)
     heard, last_news = np.zeros((1, n), np.uint64), 0
     for layer, sets in enumerate(spread(patterns)):
         words, tokens = np.nonzero(news := sets ^ heard)
         if len(words):
             bits = np.unpackbits(news[words, tokens].view(np.uint8), bitorder="little")
             index, bit = np.divmod(np.flatnonzero(bits), 64)
-            found[tokens[index], 64 * words[index] + bit] = layer
+            first_heard[tokens[index], 64 * words[index] + bit] = layer
             heard, last_news = sets, layer
         elif layer - last_news >= len(patterns):  # A whole turn of the stack brought nothing.
             break
-    return found
+    return first_heard

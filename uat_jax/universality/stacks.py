@@ -45,11 +45,13 @@ class Stack:
 
     @property
     def analytic(self) -> bool | None:
-        found = {
+        answers = {
             type(layer) is MeasureAttention or getattr(layer, "analytic", None)
             for layer in self.layers
         }
-        return False if False in found else None if None in found else True
+        if False in answers:
+            return False
+        return None if None in answers else True
 
     @property
     def unknown_kernel(self) -> Kernel | None:
@@ -142,9 +144,10 @@ def _apply(graph: Any, params: Any, rest: Any, inputs: jax.Array) -> jax.Array:
 def outsiders(group: Group, rng: np.random.Generator, swaps: int = 64) -> list[np.ndarray]:
     """Permutations outside the group that are likely to go unnoticed."""
     n, identity = group.n, np.arange(group.n)
-    found = [identity[::-1], np.roll(identity, 1), rng.permutation(n), rng.permutation(n)]
+    candidates = [identity[::-1], np.roll(identity, 1), rng.permutation(n), rng.permutation(n)]
     pairs = np.transpose(np.triu_indices(n, 1))
     for pair in pairs[rng.permutation(len(pairs))[:swaps]]:
-        found.append(g := identity.copy())
-        g[pair] = pair[::-1]
-    return [g for g in found if g not in group]
+        swap = identity.copy()
+        swap[pair] = pair[::-1]
+        candidates.append(swap)
+    return [g for g in candidates if g not in group]

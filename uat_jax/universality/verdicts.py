@@ -113,10 +113,10 @@ def reduction_notes(analytic: bool | None, kernel: Kernel | None = None) -> tupl
 def _how_to_vouch(kernel: Kernel | None) -> str:
     if kernel is None:
         return "If it is, set analytic = True in the mixer's class."
-    own = innermost(kernel)
-    if not isinstance(own, Custom):
-        return f"If your kernel is, set analytic = True in the class {type(own).__name__}."
-    arguments = "log_kernel, is_log=True" if own.is_log else "kernel"
+    inner = innermost(kernel)
+    if not isinstance(inner, Custom):
+        return f"If your kernel is, set analytic = True in the class {type(inner).__name__}."
+    arguments = "log_kernel, is_log=True" if inner.is_log else "kernel"
     return (
         f"If your kernel is, say so with uat_jax.attention.kernels.Custom({arguments}, "
         "analytic=True)."
