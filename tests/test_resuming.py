@@ -80,13 +80,13 @@ def test_a_kill_in_the_middle_of_a_checkpoint(undisturbed, tmp_path, capsys):
 
 
 def test_a_full_disk(undisturbed, tmp_path, monkeypatch, capsys):
-    def fills_up(self, name, arrays, save=Checkpoints._save):
-        if name != "step-100":
+    def fills_up(self, writing=Checkpoints._writing):
+        if self.last_step() == 100:
             raise OSError(errno.ENOSPC, "No space left on device")
-        save(self, name, arrays)
+        return writing(self)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Checkpoints, "_save", fills_up)
+        patch.setattr(Checkpoints, "_writing", fills_up)
         run(tmp_path, *LONG, "train.checkpoint_seconds=1e-9", status=1)
     assert "step 200 could not be saved" in capsys.readouterr().err
     run(tmp_path, *LONG)
@@ -102,6 +102,33 @@ def test_a_checkpoint_with_changed_numbers_is_passed_over(tmp_path, capsys):
     leaves, curve = checkpoints.resume(state)
     assert (leaves[0].tolist(), len(curve)) == ([0, 1, 2], 1)
     assert "cannot read" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["plain", "exp[1]"])
+def test_the_last_two_readable_states_are_kept(tmp_path, name):
+    checkpoints, state = Checkpoints(tmp_path / name), [np.arange(3.0)]
+
+    def kept_after(*steps):
+        for step in steps:
+            checkpoints.save_progress(state, np.ones((step, 2)))
+        return {path.name for path in checkpoints.folder.iterdir()}
+
+    assert kept_after(8, 9, 12) == {"step-9", "step-12"}
+    for path in (checkpoints.folder / "step-12").rglob("*"):
+        if path.is_file():
+            path.write_text("damaged")
+    assert len(checkpoints.resume(state)[1]) == 9
+    assert kept_after(10) == {"step-9", "step-10"}
+    assert kept_after(10) == {"step-9", "step-10"}
+
+
+def test_training_goes_on_from_a_state_of_the_first_release(tmp_path):
+    checkpoints, state = Checkpoints(tmp_path), [np.arange(3.0)]
+    for step in (1, 2):
+        checkpoints._save(f"step-{step}", {"0": state[0] + step, "curve": np.ones((step, 2))})
+    assert checkpoints.resume(state)[0][0].tolist() == [2, 3, 4]
+    checkpoints.save_progress(state, np.ones((3, 2)))
+    assert {path.name for path in tmp_path.iterdir()} == {"step-2", "step-3"}
 
 
 def test_the_adversarys_memory_is_resumed_and_the_construction_is_not_fitted_again(

@@ -53,50 +53,58 @@ class Checkpoints:
         )
 
     def save_progress(self, state: Any, curve: np.ndarray) -> None:
-        arrays = [*map(np.asarray, jax.tree.leaves(state)), curve]
-        leaves = {str(i): leaf for i, leaf in enumerate(arrays[:-1]) if leaf.size}
-        name = f"step-{len(curve)}"
-        self._save(name, leaves | {"curve": curve, "checksum": _checksum(arrays)})
-        # Any later one was found damaged, and must not push out those that can be read.
-        self.drop_progress(keep=[p for p in self._steps() if _step(p) <= len(curve)][:2])
+        """Saves the state after `len(curve)` steps. The last two states are kept."""
+        leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(state)]
+        arrays = {str(i): leaf for i, leaf in enumerate(leaves) if leaf.size}
+        arrays |= {"curve": curve, "checksum": _checksum([*leaves, curve])}
+        with self._writing() as folder, _manager(folder) as manager:
+            # Training went back past these, so they are damaged and must not count as kept.
+            for step in _steps(folder):
+                if step >= len(curve):
+                    manager.delete(step)
+            manager.save(len(curve), args=require_orbax().args.PyTreeSave(arrays), force=True)
 
     def resume(self, like: Any) -> tuple[list[np.ndarray], np.ndarray] | None:
         """The leaves of the latest readable state, shaped as in `like`, and the curve up to it."""
         expected = jax.tree.leaves(like)
         shapes = [leaf.shape for leaf in expected]
-        for path in self._steps():
+        for step in reversed(_steps(self.folder)):
+            name = f"step-{step}"
             try:
-                saved = self._restore(path.name)
+                saved = self._restore(name)
                 leaves = [_saved(saved, str(i), leaf) for i, leaf in enumerate(expected)]
-                found = _checksum([*leaves, saved["curve"]])
+                checksum = _checksum([*leaves, saved["curve"]])
                 # The first release wrote no checksum.
-                intact = np.array_equal(saved.get("checksum", found), found)
+                intact = np.array_equal(saved.get("checksum", checksum), checksum)
                 if not intact or [leaf.shape for leaf in leaves] != shapes:
                     raise ValueError("its arrays are not those that were saved")
                 return leaves, saved["curve"]
             except Exception as error:  # orbax has no one type for a damaged file.
+                path = self.folder / name
                 warn(f"cannot read {path}, so training goes back further. {describe(error)}")
         return None
 
     def last_step(self) -> int:
-        return max(map(_step, self._steps()), default=0)
+        return max(_steps(self.folder), default=0)
 
     def drop_progress(self, keep: Sequence[Path] = ()) -> None:
-        for path in set(self._steps()) - set(keep):
+        for path in set(self.folder.glob("step-*")) - set(keep):
             shutil.rmtree(path, ignore_errors=True)
 
-    def _steps(self) -> list[Path]:
-        whole = [path for path in self.folder.glob("step-*") if path.name[5:].isdigit()]
-        return sorted(whole, key=_step, reverse=True)
+    def _save(self, name: str, arrays: dict[str, np.ndarray]) -> None:
+        """Host arrays record no devices, so they load on any."""
+        with self._writing() as folder, _checkpointer() as checkpointer:
+            checkpointer.save(folder / name, arrays, force=True)
 
-    def _save(self, name: str, arrays: dict[str, Any]) -> None:
+    @contextmanager
+    def _writing(self) -> Iterator[Path]:
+        """The folder, under a path that orbax can take."""
         self._drop_drafts()
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            with _plain_path() as link, _checkpointer() as checkpointer:
+            with _plain_path() as link:
                 link.symlink_to(self.folder)
-                # Host arrays record no devices, so they load on any.
-                checkpointer.save(link / name, jax.tree.map(np.asarray, arrays), force=True)
+                yield link
         finally:
             self._drop_drafts()
 
@@ -107,6 +115,8 @@ class Checkpoints:
 
     def _restore(self, name: str) -> dict[str, np.ndarray]:
         path = self.folder / name
+        if (path / "default").exists():  # The manager writes a state into this subfolder.
+            path = path / "default"
         entries = list(path.iterdir())
         if not (path / "manifest.ocdbt").exists():
             # Under a path with brackets, release 0.1.0 left the arrays in their first place.
@@ -132,12 +142,43 @@ def require_orbax() -> Any:
     return orbax.checkpoint
 
 
-def _checkpointer() -> Any:
-    """One that waits for no other process."""
+def _alone() -> Any:
+    """The options with which orbax waits for no other process."""
     ocp, process = require_orbax(), jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(primary_host=process, active_processes={process})
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+    return ocp.options.MultiprocessingOptions(primary_host=process, active_processes={process})
+
+
+def _checkpointer() -> Any:
+    ocp = require_orbax()
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=_alone())
+    return ocp.Checkpointer(handler, multiprocessing_options=_alone())
+
+
+def _manager(folder: Path) -> Any:
+    ocp = require_orbax()
+    options = ocp.CheckpointManagerOptions(
+        max_to_keep=2,
+        step_name_format=_StepNames(),
+        create=False,
+        enable_async_checkpointing=False,
+        lightweight_initialize=True,  # It reads no old checkpoint, which may be damaged.
+        multiprocessing_options=_alone(),
+    )
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=_alone())
+    return ocp.CheckpointManager(folder, options=options, item_handlers=handler)
+
+
+class _StepNames:
+    """An orbax `NameFormat` for `step-N`. Its standard one can only write `step_N`."""
+
+    def build_name(self, step: int) -> str:
+        return f"step-{step}"
+
+    def find_step(self, folder: Path, step: int) -> Any:
+        return require_orbax().step.Metadata(step, folder / self.build_name(step))
+
+    def find_all(self, folder: Path) -> Iterator[Any]:
+        return (self.find_step(folder, step) for step in _steps(folder))
 
 
 def _checksum(arrays: Sequence[np.ndarray]) -> np.ndarray:
@@ -155,8 +196,10 @@ def _model_checksum(arrays: Mapping[str, np.ndarray]) -> str:
     return _checksum([np.asarray(arrays[name]) for name in sorted(arrays)]).tobytes().hex()
 
 
-def _step(path: Path) -> int:
-    return int(path.name.removeprefix("step-"))
+def _steps(folder: Path) -> list[int]:
+    """The saved steps in ascending order, read without importing orbax."""
+    numbers = [path.name.removeprefix("step-") for path in folder.glob("step-*")]
+    return sorted(int(number) for number in numbers if number.isdigit())
 
 
 def _name(path: tuple[Any, ...]) -> str:
