@@ -1,5 +1,6 @@
 """Panels of curves over the seeds. Every figure is drawn on one."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -46,11 +47,11 @@ class Canvas:
         if self.narrow:
             columns = narrow_columns or (1 if panels < 4 else 2)
             height *= 0.8 if panels == 1 else 0.7
-        rows = -(-panels // columns)
-        self._columns = -(-panels // rows)
+        rows = math.ceil(panels / columns)
+        self._columns = math.ceil(panels / rows)
         width = ONE_COLUMN if self.narrow else TWO_COLUMNS
         self._figure = Figure((width, rows * height), layout="constrained")
-        FigureCanvasAgg(self._figure)  # to measure text with
+        FigureCanvasAgg(self._figure)  # Text can only be measured on a canvas.
         self._title = self._figure.suptitle(title, parse_math=False)
         grid = self._figure.subplots(rows, self._columns, squeeze=False, sharey=sharey).ravel()
         for spare in grid[panels:]:
@@ -61,11 +62,7 @@ class Canvas:
     def style(self, label: str, **changes: Any) -> dict[str, Any]:
         """The arguments of `plot` for a label, which is text and not mathematics."""
         if label not in self._looks:
-            i = len(self._looks)
-            colour, marker, dashes = (a[i % len(a)] for a in (COLOURS, _MARKERS, _DASHES))
-            # Every other marker is larger and hollow, so that two equal curves both show.
-            hollow = {"mfc": "none", "markersize": 5} if i % 2 else {}
-            self.assign(label, color=colour, marker=marker, linestyle=dashes, **hollow)
+            self._looks[label] = _look(len(self._looks))
         return {"label": typeset(label)} | self._looks[label] | changes
 
     def assign(self, label: str, **look: Any) -> None:
@@ -85,14 +82,15 @@ class Canvas:
         """One line for each series of a summary, with its range over the seeds as a band."""
         summary = summary.assign(**{x: summary[x].astype(float)})
         for label, rows in series(summary, x, *ignored):
-            label = ", ".join(filter(None, [name, label]))
+            label = ", ".join(part for part in (name, label) if part)
             style = self.style(label) if joined else self.style(label, linestyle="")
-            if rows[x].isna().all():  # a baseline, which has no depth
+            if rows[x].isna().all():  # A baseline has no depth, so it spans the axis.
                 axes.axhline(rows["median"].iloc[0], **self.style(label, marker=""))
                 axes.axhspan(*rows[["min", "max"]].iloc[0], color=style["color"], alpha=0.2, lw=0)
                 continue
             rows = rows.sort_values(x)
-            style = ({"marker": "_"} if len(rows) == 1 else {}) | style
+            if len(rows) == 1:
+                style.setdefault("marker", "_")
             axes.plot(rows[x], rows["median"], markevery=0.1 if len(rows) > 12 else None, **style)
             spread = rows[x], rows["min"], rows["max"]
             if joined and len(rows) > 1:
@@ -101,9 +99,9 @@ class Canvas:
                 axes.vlines(*spread, color=style["color"])
         if log and (summary["median"] > 0).any():
             axes.set_yscale("log", nonpositive="mask")
-        places = summary[x].dropna()
-        if len(places) and ((places > 0) & (places % 1 == 0)).all():
-            log_ticks(axes, places)
+        x_values = summary[x].dropna()
+        if len(x_values) and ((x_values > 0) & (x_values % 1 == 0)).all():
+            log_ticks(axes, x_values)
 
     def title(self, axes: Axes, text: str) -> None:
         """A panel's title, as text and not as mathematics."""
@@ -138,10 +136,23 @@ class Canvas:
             height += layout.legend_below(figure, entries, note)
         figure.set_figheight(height)
         engine: Any = figure.get_layout_engine()
-        # A picture keeps its shape, so its titles move with the layout, which settles in turns.
-        for _ in range(3 if any(axes.images for axes in self.panels) else 1):
+        # An image keeps its aspect ratio, so its layout takes several passes to settle.
+        passes = 3 if any(axes.images for axes in self.panels) else 1
+        for _ in range(passes):
             engine.execute(figure)
-        figure.set_layout_engine(None)  # Or each format would lay it out again.
+        figure.set_layout_engine(None)  # Otherwise saving would lay it out again for each format.
         for axes in self.panels:
             layout.thin_ticks(axes)
         return figure
+
+
+def _look(index: int) -> dict[str, Any]:
+    """The colour, marker and dashes of a figure's series with that index."""
+    look: dict[str, Any] = {
+        "color": COLOURS[index % len(COLOURS)],
+        "marker": _MARKERS[index % len(_MARKERS)],
+        "linestyle": _DASHES[index % len(_DASHES)],
+    }
+    if index % 2:  # Every other marker is larger and hollow, so that two equal curves both show.
+        look |= {"mfc": "none", "markersize": 5}
+    return look

@@ -30,15 +30,19 @@ _SYMBOLS = {
     "model.heads": "H =",
     "model.key_dim": "k =",
 }
-_BAND, _NO_BAND = "; a band or bar spans their range", ", so no spread is shown"
+_BAND = "; a band or bar spans their range"
+_NO_BAND = ", so no spread is shown"
 _EQUATION = re.compile(r"(?:^|(?<=, ))([A-Za-zβσρ] [=≥≤] [\d.]+)(?=, |$)")
 
 
 def span(counts: pd.Series) -> str:
-    return " to ".join(dict.fromkeys([str(counts.min()), str(counts.max())]))
+    """The range of the counts in words, such as `3` or `2 to 5`."""
+    least, most = counts.min(), counts.max()
+    return str(least) if least == most else f"{least} to {most}"
 
 
 def seeds_note(summary: pd.DataFrame) -> str:
+    """The sentence that says what a figure's lines and bands are."""
     seeds = span(summary.seeds)
     return f"One seed{_NO_BAND}." if seeds == "1" else f"Median of {seeds} seeds{_BAND}."
 
@@ -51,24 +55,32 @@ def for_a_table(caption: str) -> str:
 def series(table: pd.DataFrame, *ignored: str) -> Iterator[tuple[str, pd.DataFrame]]:
     """The rows that agree in every column but the `ignored`, named by the columns that differ."""
     keys: list[str] = []
-    count = 1
-    for column in (_named(table, c) for c in table if c not in _NOT_LABELS and c not in ignored):
-        # A column that follows from those before it says nothing more.
-        if column not in keys and (finer := len(table[[*keys, column]].drop_duplicates())) > count:
-            keys, count = [*keys, column], finer
+    groups = 1
+    for column in table:
+        key = _label_column(table, column)
+        if column in _NOT_LABELS or column in ignored or key in keys:
+            continue
+        # A column that follows from those before it would add nothing to the names.
+        groups_with_key = len(table[[*keys, key]].drop_duplicates())
+        if groups_with_key > groups:
+            keys.append(key)
+            groups = groups_with_key
     yield from split(table, *keys)
 
 
 def split(table: pd.DataFrame, *keys: str) -> Iterator[tuple[str, pd.DataFrame]]:
     """The rows by the values of some columns, each group with its name."""
     if not keys:
-        yield from [("", table)][: len(table)]
+        if len(table):
+            yield "", table
         return
-    for values, rows in table.groupby([_named(table, k) for k in keys], dropna=False, sort=False):
-        yield ", ".join(filter(None, map(word, keys, values))), rows
+    columns = [_label_column(table, key) for key in keys]
+    for values, rows in table.groupby(columns, dropna=False, sort=False):
+        words = [word(key, value) for key, value in zip(keys, values, strict=True)]
+        yield ", ".join(text for text in words if text), rows
 
 
-def _named(table: pd.DataFrame, column: Any) -> str:
+def _label_column(table: pd.DataFrame, column: Any) -> str:
     return "target.label" if column == "target" and "target.label" in table else column
 
 
@@ -86,8 +98,10 @@ def word(key: str, value: Any) -> str:
 
 def typeset(label: str) -> str:
     """A legend's label: text as it stands, but for parts like `d = 2`, set as mathematics."""
-    label = literal(label) if set(label) & set("$\\") else _EQUATION.sub(_as_math, label)
-    return " " * label.startswith("_") + label  # Matplotlib hides a label that starts with _.
+    has_markup = "$" in label or "\\" in label
+    label = literal(label) if has_markup else _EQUATION.sub(_as_math, label)
+    # Matplotlib hides a label that starts with an underscore.
+    return f" {label}" if label.startswith("_") else label
 
 
 def _as_math(equation: re.Match[str]) -> str:

@@ -1,5 +1,6 @@
 """Fits a figure's titles, legend and ticks to its width, by measuring them."""
 
+import math
 import textwrap
 from collections.abc import Mapping
 from itertools import pairwise
@@ -13,14 +14,13 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import (
     FixedLocator,
-    FuncFormatter,
     LogLocator,
     MaxNLocator,
     NullFormatter,
     NullLocator,
 )
 
-MARGIN = 0.2  # inches that text keeps from the sides, together
+MARGIN = 0.2  # The left and the right margin together, in inches.
 
 
 def size(artist: Artist) -> tuple[float, float]:
@@ -42,17 +42,21 @@ def wrap(text: Text, inches: float) -> None:
 
 def _break(text: str, letters: int) -> list[str]:
     """As few lines as the width allows, and of even length."""
-    count = len(textwrap.wrap(text, letters := max(letters, 1)))
-    longest = max(map(len, text.split()), default=1)
-    widths = range(min(max(len(text) // count, longest), letters), letters + 1)
-    return next(lines for w in widths if len(lines := textwrap.wrap(text, w)) <= count)
+    letters = max(letters, 1)
+    fewest = textwrap.wrap(text, letters)
+    longest_word = max(map(len, text.split()), default=1)
+    for width in range(max(len(text) // len(fewest), longest_word), letters):
+        lines = textwrap.wrap(text, width)
+        if len(lines) <= len(fewest):
+            return lines
+    return fewest
 
 
 def _break_around_mathematics(text: str, letters: int) -> list[str]:
     lines = [""]
     for word in text.split(" "):
-        inside = lines[-1].replace(r"\$", "").count("$") % 2
-        if lines[-1] and not inside and len(lines[-1]) + len(word) >= letters:
+        in_formula = lines[-1].replace(r"\$", "").count("$") % 2 == 1
+        if lines[-1] and not in_formula and len(lines[-1]) + len(word) >= letters:
             lines.append("")
         lines[-1] = f"{lines[-1]} {word}".lstrip()
     return lines
@@ -62,7 +66,7 @@ def legend_below(figure: Figure, entries: Mapping[str, Any], note: str) -> float
     """Adds a legend of as many columns as fit, and returns its height in inches."""
     room = figure.get_figwidth() - MARGIN
     for rows in range(1, max(len(entries), 1) + 1):
-        columns = max(1, -(-len(entries) // rows))
+        columns = max(1, math.ceil(len(entries) / rows))
         legend = figure.legend(
             list(entries.values()), list(entries), loc="outside lower center", ncols=columns
         )
@@ -86,22 +90,24 @@ def widen_a_point(axes: Axes) -> None:
 
 def plain_log_labels(axes: Axes) -> None:
     """Labels at the powers of ten, or at round numbers between them if the range is short."""
+    if axes.get_yscale() != "log":
+        return
     low, high = axes.get_ylim()
-    if axes.get_yscale() == "log":
-        axes.yaxis.set_minor_formatter(NullFormatter())
-        if high < 2 * low:  # A flat curve should look flat.
-            axes.set_ylim((low * high / 2) ** 0.5, (low * high * 2) ** 0.5)
-        if high < 30 * low:
-            wide = high > 5 * low
-            axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)) if wide else MaxNLocator(5))
-            axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axes.yaxis.set_minor_formatter(NullFormatter())
+    if high < 2 * low:  # Show at least a factor of 2, so that a flat curve looks flat.
+        axes.set_ylim((low * high / 2) ** 0.5, (low * high * 2) ** 0.5)
+    if high < 30 * low:
+        locator = LogLocator(subs=(1, 2, 5)) if high > 5 * low else MaxNLocator(5)
+        axes.yaxis.set_major_locator(locator)
+        axes.yaxis.set_major_formatter("{x:g}")
 
 
 def log_ticks(axes: Axes, values: pd.Series) -> None:
     """A logarithmic x axis, labelled at the values that were run unless they crowd."""
     axes.set_xscale("log", base=2)
     ticks = np.unique(values)
-    if len(ticks) > 8 or (np.diff(np.log(ticks)) < np.log(ticks[-1] / ticks[0]) / 12).any():
+    least_gap = np.log(ticks[-1] / ticks[0]) / 12
+    if len(ticks) > 8 or (np.diff(np.log(ticks)) < least_gap).any():
         powers = LogLocator(base=2, numticks=8).tick_values(ticks[0], ticks[-1])
         powers = powers[(powers >= ticks[0]) & (powers <= ticks[-1])]
         ticks = powers if len(powers) > 1 else ticks[[0, -1]]
@@ -120,6 +126,9 @@ def thin_ticks(axes: Axes) -> None:
         return
     texts, edge = [], -np.inf
     for label, box in zip(labels, boxes, strict=True):
-        texts.append(label.get_text() if box.x0 >= edge else "")
-        edge = box.x1 if box.x0 >= edge else edge
+        if box.x0 >= edge:
+            texts.append(label.get_text())
+            edge = box.x1
+        else:
+            texts.append("")
     axes.set_xticks(axes.get_xticks(), texts)

@@ -36,7 +36,7 @@ STYLE: dict[Any, Any] = {
     "lines.markersize": 3.5,
     "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
     "text.usetex": False,
-    "text.hinting": "none",  # so that text measures the same in every format
+    "text.hinting": "none",  # Text then measures the same in every format.
 }
 
 # A figure is laid out anew for one column, since shrinking it would halve its text.

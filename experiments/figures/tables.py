@@ -11,6 +11,7 @@ import pandas as pd
 MOST_ROWS = 200
 _NAMES = {"seeds": "number of seeds", "by": "order", "of": "quantity"}
 _TEXT = ("run", "target", "model", "series", "case", "setting")
+_RESULTS = ("median", "min", "max", "verdict")
 _FORMULA = re.compile(r"'*\s*[-+=@].")
 
 
@@ -35,8 +36,11 @@ def read(path: Path) -> pd.DataFrame:
     except pd.errors.EmptyDataError:
         return pd.DataFrame()
     table = table.replace(f"^'(?={_FORMULA.pattern})", "", regex=True)
-    measured = [c for c in table if "." not in c and numeric(table[c].dropna())]
-    return table.assign(**{c: pd.to_numeric(table[c], errors="coerce") for c in measured})
+    for column in table:
+        is_setting = "." in column
+        if not is_setting and numeric(table[column].dropna()):
+            table[column] = pd.to_numeric(table[column], errors="coerce")
+    return table
 
 
 def cells(table: pd.DataFrame) -> pd.DataFrame:
@@ -47,21 +51,23 @@ def cells(table: pd.DataFrame) -> pd.DataFrame:
 def _labelled(table: pd.DataFrame) -> pd.DataFrame:
     if "target.label" not in table:
         return table
-    columns = dict.fromkeys("target" if c == "target.label" else c for c in table)
+    columns = dict.fromkeys("target" if name == "target.label" else name for name in table)
     return table.assign(target=table["target.label"])[list(columns)]
 
 
 def for_a_page(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     """The `cells` that a page has room for, and a sentence that says what was set aside."""
-    table = _labelled(table).drop(columns="run", errors="ignore")  # Its settings say more.
+    # A run's settings tell a reader more than its name does.
+    table = _labelled(table).drop(columns="run", errors="ignore")
     shown, notes = cells(table.head(MOST_ROWS)), []
     if len(table) > 1 and len(shown.columns) > 6:
-        same = [c for c in shown if _constant(table[c])]
-        same = [c for c in same if c not in ("median", "min", "max", "verdict")]
-        if same and len(same) < len(shown.columns):
-            said = [f"{_NAMES.get(c, c)} = {v}" for c, v in shown[same].iloc[0].items() if v]
-            notes += [f"In every row: {'; '.join(said)}."] * bool(said)
-            shown = shown.drop(columns=same)
+        constant = [name for name in shown if name not in _RESULTS and _constant(table[name])]
+        if constant and len(constant) < len(shown.columns):
+            values = shown[constant].iloc[0].items()
+            facts = [f"{_NAMES.get(name, name)} = {value}" for name, value in values if value]
+            if facts:
+                notes.append(f"In every row: {'; '.join(facts)}.")
+            shown = shown.drop(columns=constant)
     if len(table) > MOST_ROWS:
         notes.append(f"The first {MOST_ROWS} of {len(table)} rows; the CSV has all.")
     return shown, " ".join(notes)
@@ -80,6 +86,7 @@ def is_number(cell: str) -> bool:
 
 
 def numeric(column: pd.Series) -> bool:
+    """Whether a column of text holds only numbers and blanks. Labels never count as numbers."""
     return column.name not in _TEXT and all(cell in ("-", "") or is_number(cell) for cell in column)
 
 
@@ -87,6 +94,7 @@ def _cell(value: Any) -> str:
     if pd.isna(value):
         return "-"
     if isinstance(value, float | np.floating):
-        whole = float(value).is_integer() and abs(float(value)) < 1e9
-        return str(int(value)) if whole else f"{value:#.3g}".removesuffix(".")
+        if float(value).is_integer() and abs(float(value)) < 1e9:
+            return str(int(value))
+        return f"{value:#.3g}".removesuffix(".")
     return str(value)
