@@ -214,7 +214,28 @@ def test_the_farthest_token_and_its_floor():
         target(Measure(y), y)
 
 
-@pytest.mark.parametrize("page", ["families", "checker"])
-def test_the_docs_examples_run(page):
+def run_the_example_of(page):
+    """The names that the page's first example defines."""
     text = (Path(__file__).parents[1] / "docs" / f"{page}.md").read_text(encoding="utf-8")
-    exec(re.findall(r"```python\n(.*?)```", text, re.DOTALL)[0], {})
+    names = {}
+    exec(re.findall(r"```python\n(.*?)```", text, re.DOTALL)[0], names)
+    return names
+
+
+def test_the_example_of_families_builds_a_window_of_two(capsys):
+    names = run_the_example_of("families")
+    assert capsys.readouterr().out.splitlines() == ["(16, 1)"] * 2
+    model, mu = jax.jit(names["model"]), names["mu"]
+    moved = mu.replace(points=mu.points.at[8].add(1))
+    assert np.flatnonzero(model(moved) != model(mu)).tolist() == [6, 7, 8, 9, 10]
+
+
+def test_the_example_of_the_checker_prints_that_both_conditions_are_met(capsys):
+    run_the_example_of("checker")
+    printed = capsys.readouterr().out
+    assert [line for line in printed.splitlines() if not line.startswith(" ")] == [
+        "kernel: the sufficient condition is met (numerical evidence)",
+        "token distinguishability: the sufficient condition is met (numerical evidence)",
+    ]
+    assert "up to a group of order 720" in printed  # 6!, since a kernel ignores the order
+    assert "fewest layers: 1;" in printed

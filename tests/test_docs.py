@@ -5,9 +5,12 @@ import re
 import shlex
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 import yaml
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 
 import uat_jax
 from experiments.run import main
@@ -48,23 +51,68 @@ def users_files(tmp_path, monkeypatch):
     np.savez("sequences.npz", points=np.random.default_rng(0).normal(size=(6, 4, 2)))
 
 
+def check_the_readme(names):
+    model, mu = jax.jit(names["model"]), names["mu"]
+    for i, output in enumerate(model(mu)):
+        past = uat_jax.Measure(mu.points[: i + 1], mu.weights[: i + 1], mu.times[: i + 1])
+        np.testing.assert_allclose(output, model(past)[i], atol=1e-5)
+
+
+def check_attend(names):
+    q, k, v = (np.asarray(names[name], float)[:, :, 0] for name in "qkv")
+    for i in (0, 10, 1999):
+        weights = np.exp(q[i] * k[: i + 1])
+        expected = (weights * v[: i + 1]).sum(0) / weights.sum(0)
+        np.testing.assert_allclose(names["out"][i, :, 0], expected, atol=1e-5)
+
+
+def check_the_three_calls(names):
+    model, points, at_the_atoms = jax.jit(names["model"]), names["points"], names["at_the_atoms"]
+    # Each answer is that of the model on the atoms that the query sees, and no others.
+    for i, t in enumerate([0, 10, 50]):
+        past = uat_jax.Measure(points[: t + 1], times=np.arange(t + 1)).padded(100)
+        expected = model(past, points[:3])[i]
+        np.testing.assert_allclose(names["seeing_the_past"][i], expected, atol=1e-5)
+    np.testing.assert_allclose(names["seeing_all"], model(names["mu"], points[:3], 99), atol=1e-5)
+    np.testing.assert_allclose(at_the_atoms[0], names["seeing_the_past"][0], atol=1e-5)
+
+    costs = cdist(at_the_atoms, names["target"](names["mu"]), "sqeuclidean")
+    expected = costs[linear_sum_assignment(costs)].mean() ** 0.5
+    assert names["distance"].value == pytest.approx(expected, rel=1e-5)
+
+
+def check_the_worst_case(names):
+    assert names["found"].error == pytest.approx(2**0.5)
+
+
+# Each check, by a piece of the example that it belongs to.
+CHECKS = {
+    "each atom sees those up to its own time": check_the_readme,
+    "out = attend(": check_attend,
+    "seeing_the_past =": check_the_three_calls,
+    "found = worst_case(": check_the_worst_case,
+}
 # your-own-problem.md holds files, and results.md needs a run: both are used below.
-@pytest.mark.parametrize(
-    "source",
-    [
-        pytest.param(source, id=f"{page}-{i}")
-        for page in PAGES
-        if page not in ("docs/your-own-problem.md", "docs/results.md", "docs/pretrained.md")
-        for i, source in enumerate(blocks(page, "python"))
-    ],
-)
+EXAMPLES = {
+    f"{page}-{i}": source
+    for page in PAGES
+    if page not in ("docs/your-own-problem.md", "docs/results.md", "docs/pretrained.md")
+    for i, source in enumerate(blocks(page, "python"))
+}
+
+
+@pytest.mark.parametrize("source", EXAMPLES.values(), ids=EXAMPLES)
 def test_the_python_examples_run(source):
     names = {}
     exec(source, names)
-    if "seeing_the_past" in names:
-        assert names["seeing_the_past"].shape == (3, 2)
-    if "found" in names:
-        assert names["found"].error == pytest.approx(2**0.5)
+    for piece, check in CHECKS.items():
+        if piece in source:
+            check(names)
+
+
+@pytest.mark.parametrize("piece", CHECKS)
+def test_every_check_has_its_example(piece):
+    assert any(piece in source for source in EXAMPLES.values())
 
 
 def kind(arguments):

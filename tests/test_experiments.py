@@ -14,7 +14,8 @@ import experiments
 from experiments.jobs import plan
 from experiments.run import main
 from experiments.settings import sweep
-from uat_jax import Measure
+from experiments.studies.base import study_key
+from uat_jax import Measure, contexts
 
 
 def standard_errors(folder, results, printed):
@@ -67,14 +68,35 @@ def worst_case(folder, results, _):
 
 def mean_field(folder, results, _):
     assert ",32,rel_rmse," in (folder / "results.csv").read_text()
-    for _, run in results.groupby("run"):
-        values = run.set_index(["metric", "n"]).value
-        own, sampling, total = (
-            values["total_rmse", np.inf],
-            values["sampling_rmse", 32],
-            values["total_rmse", 32],
-        )
-        assert 0 < abs(own - sampling) <= total <= own + sampling
+    for job in plan.plan(sweep.expand(["+exp=mean_field", "budget=smoke"])):
+        values = results[results.run == job.run.path.name].set_index(["metric", "n"]).value
+        expected = mean_field_errors(job)
+        # The smoke budget's quadrature is coarse, and the reference has a sampling error.
+        assert {key: values[key] for key in expected} == pytest.approx(expected, rel=0.02)
+
+
+def mean_field_errors(job):
+    """The study's errors on its densities, with a large sample in place of its quadrature."""
+    run, study = experiments.load(job.run.path), job.config.study
+    d, masked = job.config.data["dim"], job.config.masked
+    t = np.full(16, study["t"]) if masked else None
+
+    @jax.jit
+    def differences(keys):
+        density = contexts.smooth(keys[0], d, study["sigma"] if masked else None)
+        x = jax.random.uniform(keys[1], (16, d), minval=-1)
+        if job.config.eval.queries == "atoms":
+            x = density.transform(x, t if masked else np.zeros(16))
+        large = density.sample(jax.random.key(0), 2**16)
+        model, target = run.model(large, x, t), run.target(large, x, t)
+        draws = jax.random.split(jax.random.fold_in(keys[2], 32), study["repeats"])
+        sampled = jax.vmap(lambda key: run.model(density.sample(key, 32), x, t))(draws)
+        return model - target, sampled - model, sampled - target
+
+    keys = jax.random.split(study_key(job), (study["measures"], 3))
+    names = ("total_rmse", np.inf), ("sampling_rmse", 32), ("total_rmse", 32)
+    by_name = zip(names, zip(*map(differences, keys), strict=True), strict=True)
+    return {name: np.sqrt(np.square(errors).sum(-1).mean()) for name, errors in by_name}
 
 
 def continuity(folder, *_):
@@ -122,6 +144,18 @@ def objects(folder, *_):
     assert ((attention.value == 0) == (attention.j > attention.i)).all()
 
 
+def words_on_seeds(table, results):
+    """What a figure's caption must say of its seeds, given the table that it was drawn from."""
+    if "seeds" in table:
+        count = results.seed.nunique()
+        assert set(table.seeds) == {count}
+        return "one seed" if count == 1 else f"median of {count} seeds"
+    if "role" in table:  # a witness
+        return "the worst seed"
+    assert "seed" not in table or table.seed.nunique() == 1
+    return "one seed"
+
+
 CHECKS = dict.fromkeys(["causal", "unmasked", "digits", "long_context"], standard_errors) | {
     check.__name__: check
     for check in (worst_case, mean_field, continuity, construction, limits, scaling, objects)
@@ -149,7 +183,8 @@ def test_every_experiment_runs_at_the_smoke_budget(name, tmp_path, monkeypatch, 
     assert figures or results.empty
     for figure in figures:
         assert (folder / "figures" / f"{figure}.png").read_bytes().startswith(b"\x89PNG")
-        assert "seed" in figures[figure] or name == "validation"
+        table = pd.read_csv(folder / "tables" / f"{figure}.csv")
+        assert words_on_seeds(table, results) in figures[figure].lower()
         for place, points in (("figures", b"486"), ("figures/one-column", b"234")):
             pdf = (folder / place / f"{figure}.pdf").read_bytes()
             assert b"/MediaBox [ 0 0 " + points in pdf
@@ -167,9 +202,19 @@ def test_every_experiment_runs_at_the_smoke_budget(name, tmp_path, monkeypatch, 
 
 
 @pytest.mark.parametrize("name", sweep.options("exp"))
-def test_every_experiment_has_valid_settings_at_the_paper_budget(name):
-    configs = sweep.expand([f"+exp={name}", "budget=paper", "seed=0", "baselines=[]"])
-    assert {config.budget.name for config in configs} == {"paper"}
+def test_the_paper_budget_does_all_that_the_default_does_and_more(name):
+    default, paper = (
+        sweep.expand([f"+exp={name}", f"budget={budget}", "seed=0", "baselines=[]"])
+        for budget in ("default", "paper")
+    )
+    assert {config.budget.name for config in paper} == {"paper"}
+    assert {config.case for config in paper} == {config.case for config in default}
+    for case in {config.case for config in paper}:
+        small = [config for config in default if config.case == case]
+        large = [config for config in paper if config.case == case]
+        assert len(large) >= len(small)
+        assert min(c.train.steps for c in large) >= max(c.train.steps for c in small)
+        assert min(c.eval.contexts for c in large) > max(c.eval.contexts for c in small)
 
 
 def test_a_case_yields_to_the_command_line():
