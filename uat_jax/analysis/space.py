@@ -104,7 +104,7 @@ class SearchSpace:
         times = times[[0, *(rows + 1)]]
         if times.min() < 0 or times.max() > 1:
             ranks = np.unique(times, return_inverse=True)[1]
-            times = ranks / max(ranks.max(), 1)
+            times = ranks / max(int(ranks.max()), 1)
         dtype = default_float()
         smooth = Smooth(
             jnp.asarray(np.concatenate([x, mu.points[rows]]), dtype),
