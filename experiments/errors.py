@@ -43,6 +43,7 @@ class SweepError(RunError):
         results: The rows of the sweep's other runs, as a DataFrame.
 
     Example:
+        >>> from experiments import SweepError
         >>> print(SweepError({"out/runs/a": "diverged"}))
         1 failed, and no table holds them:
           out/runs/a: diverged

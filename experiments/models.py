@@ -143,21 +143,21 @@ def custom(
             "model.mixer=FILE.py:NAME alone."
         )
     if mixer:
-        return partial(_own_mixer, mixer)
-    chosen = _own_kernel(kernel) if kernel else kernels.Softmax()
+        return partial(_users_mixer, mixer)
+    chosen = _users_kernel(kernel) if kernel else kernels.Softmax()
     if mask:
         return partial(SparseAttention, pattern=mask.patterns, kernel=chosen)
     return partial(KernelAttention, kernel=chosen)
 
 
-def _own_kernel(code: UserFunction) -> kernels.Kernel:
+def _users_kernel(code: UserFunction) -> kernels.Kernel:
     if isinstance(code.function, kernels.Kernel):
         return code.function
     code.require_arguments("x", "y")
     return kernels.Custom(code)
 
 
-def _own_mixer(code: UserFunction, *sizes: int, layer: int, **settings: Any) -> Mixer:
+def _users_mixer(code: UserFunction, *sizes: int, layer: int, **settings: Any) -> Mixer:
     with code.running():
         made = build_mixer(code.function, *sizes, layer=layer, **settings)
     if not (hasattr(made, "d") and hasattr(made, "displacement")):

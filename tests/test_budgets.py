@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from experiments.errors import InputError
-from experiments.settings.config import canonical, flatten
+from experiments.settings.flat import canonical, flatten
 from experiments.settings.sweep import CONF, expand, options
 
 EXPERIMENTS = options("exp")

@@ -33,8 +33,9 @@ def run_sweep(*overrides: str, config_dirs: Sequence[Folder] = ()) -> pd.DataFra
         SweepError: If runs failed. Its `results` has the rows of the others.
 
     Example:
-        >>> small = "budget=smoke", "model.depth=1", "seed=0", "baselines=[]", "eval.sizes=[32]"
-        >>> table = run_sweep(*small, "output_dir=out")  # doctest: +ELLIPSIS
+        >>> import experiments
+        >>> small = "budget=smoke", "model.depth=1", "seed=0", "baselines=[]", "error_figures=false"
+        >>> table = experiments.run_sweep(*small, "output_dir=out")  # doctest: +ELLIPSIS
         runs: 1, of which 0 already finished...
         >>> list(table.metric.unique())
         ['rel_rmse', 'max_error', 'w2_output']
@@ -55,7 +56,11 @@ def read_results(*folders: Folder) -> pd.DataFrame:
         InputError: If a folder holds no runs.
 
     Example:
-        >>> table = read_results("out")
+        >>> import experiments
+        >>> small = "budget=smoke", "model.depth=1", "seed=0", "baselines=[]", "error_figures=false"
+        >>> _ = experiments.run_sweep(*small, "output_dir=out")  # doctest: +ELLIPSIS
+        runs: 1...
+        >>> table = experiments.read_results("out")
         >>> table[["model", "depth", "seed"]].drop_duplicates()
                  model  depth  seed
         0  transformer      1     0

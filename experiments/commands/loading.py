@@ -64,7 +64,11 @@ def load(run_dir: str | PathLike[str]) -> Run:
 
     Example:
         >>> from uat_jax import Measure
-        >>> run = load(next(Path("out/runs").iterdir()))
+        >>> import experiments
+        >>> small = "budget=smoke", "model.depth=1", "seed=0", "baselines=[]", "error_figures=false"
+        >>> table = experiments.run_sweep(*small, "output_dir=out")  # doctest: +ELLIPSIS
+        runs: 1...
+        >>> run = experiments.load(f"out/runs/{table.run[0]}")
         >>> run.model(Measure([[0.1], [0.7], [-0.4]])).shape, run.config.model.depth
         ((3, 1), 1)
     """

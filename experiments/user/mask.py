@@ -40,20 +40,20 @@ class UserMask:
             return
         if path.suffix == ".py" or (":" in path.name and not path.is_file()):
             code = UserFunction(key, spec)
-            self.name, self.attribute, own = code.name, code.attribute, code.files
+            self.name, self.attribute, originals = code.name, code.attribute, code.files
             self.patterns = _evaluate(code, n)
         else:
             try:
                 with path.open("rb") as file:
-                    own = {path.name: file.read(MAX_BYTES + 1)}
+                    originals = {path.name: file.read(MAX_BYTES + 1)}
             except OSError as error:
                 raise InputError(f"Cannot read {path}: {error.strerror}. Check {key}.") from error
             try:
-                self.patterns = as_patterns(read_mask(own[path.name]))
+                self.patterns = as_patterns(read_mask(originals[path.name]))
             except (ArgumentError, InputError) as error:
                 raise InputError(f"{key}={spec}: {error}") from error
         links = [[p.n, *(side.tolist() for side in p.links)] for p in self.patterns]
-        self.files = {f"original/{name}": content for name, content in own.items()}
+        self.files = {f"original/{name}": content for name, content in originals.items()}
         self.files[_LINKS] = json.dumps(links).encode()
 
 

@@ -96,10 +96,10 @@ class UserSources:
         stems = ["/".join(parts[: i + 1]) for i in range(len(parts))]
         names = [stem + end for stem in stems for end in (".py", "/__init__.py")]
         for root in roots:
-            if found := [name for name in names if (root / name).is_file()]:
-                if root not in self._roots and not within and imports.is_library(found[0]):
+            if present := [name for name in names if (root / name).is_file()]:
+                if root not in self._roots and not within and imports.is_library(present[0]):
                     return
-                for name in found:
+                for name in present:
                     if name not in self.files and (within or imports.is_users(root / name)):
                         self._collect(root, name, within)
                 return
