@@ -1,4 +1,4 @@
-"""Times `uat-jax report` on 100 and on 1,000 runs: copies of one real run, each with its own seed.
+"""Times `uat-jax report` on 100 and on 1,000 runs: copies of one real run, each with its twin seed.
 
 python scripts/benchmark_rebuild.py
 """
@@ -29,11 +29,11 @@ def copy(run: Path, folder: Path, count: int) -> None:
     manifest = files.read_json(run / "manifest.json")
     config = yaml.safe_load((run / "config.yaml").read_bytes())
     for seed in range(count):
-        own = folder / "runs" / f"copy-{seed}"
-        shutil.copytree(run, own, ignore=shutil.ignore_patterns("checkpoints"))
+        twin = folder / "runs" / f"copy-{seed}"
+        shutil.copytree(run, twin, ignore=shutil.ignore_patterns("checkpoints"))
         manifest["settings"]["seed"] = seed
-        files.write_json(own / "manifest.json", manifest)
-        (own / "config.yaml").write_text(yaml.safe_dump(config | {"seed": seed}))
+        files.write_json(twin / "manifest.json", manifest)
+        (twin / "config.yaml").write_text(yaml.safe_dump(config | {"seed": seed}))
 
 
 if __name__ == "__main__":

@@ -28,13 +28,16 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the slow end-to-end tests")
     parser.addoption("--install", action="store_true", help="also test installing the package")
 
 
 def pytest_collection_modifyitems(config, items):
-    for item in items:
-        if "install" in item.keywords and not config.getoption("--install"):
-            item.add_marker(pytest.mark.skip(reason="needs the package index: pass --install"))
+    for marker in ("slow", "install"):
+        if not config.getoption(f"--{marker}"):
+            for item in items:
+                if item.get_closest_marker(marker):
+                    item.add_marker(pytest.mark.skip(reason=f"pass --{marker} to run it"))
 
 
 @pytest.fixture

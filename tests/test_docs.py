@@ -155,8 +155,12 @@ def test_the_commands_and_code_that_read_runs(users_files):
         assert kind(arguments) not in ("status", "report") or main(arguments) == 0
     assert Path("merged/results.csv").read_text() == Path("outputs/causal/results.csv").read_text()
     names = {}
-    exec(blocks("docs/results.md", "python")[0].replace("RUN", run.name), names)
+    sweeping, loading = blocks("docs/results.md", "python")
+    exec(loading.replace("RUN", run.name), names)
     assert names["run"].config.masked
+    exec(sweeping.replace('"seed=0"', ", ".join(map(repr, [*SMALL, "study=none"]))), names)
+    assert len(names["errors"]) == 1
+    assert names["everything"].equals(names["table"])  # The two folders hold the same run.
 
 
 def test_the_example_overlay(tmp_path):

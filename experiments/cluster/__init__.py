@@ -1,1 +1,1 @@
-"""Carries a sweep's jobs out in other processes: on this machine, or under Slurm."""
+"""Where a sweep's jobs are carried out: on this machine, or under Slurm."""

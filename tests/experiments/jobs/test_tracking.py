@@ -1,0 +1,89 @@
+import json
+import signal
+
+import pytest
+import wandb
+from wandb.proto.wandb_internal_pb2 import Record
+
+from tests.commands import run
+from tests.experiments.training.test_resuming import stop_at
+
+
+def records(path):
+    """The records of an offline run: a 7-byte header, then LevelDB's log format."""
+    data, position, pending = path.read_bytes(), 7, b""
+    while position + 7 <= len(data):
+        if (left := -position % 32768) and left < 7:
+            position += left
+            continue
+        length, kind = (
+            int.from_bytes(data[position + 4 : position + 6], "little"),
+            data[position + 6],
+        )
+        pending += data[position + 7 : position + 7 + length]
+        position += 7 + length
+        if kind in (1, 4):
+            yield Record.FromString(pending)
+            pending = b""
+
+
+def items(entries):
+    return {e.key or ".".join(e.nested_key): json.loads(e.value_json) for e in entries}
+
+
+@pytest.fixture(autouse=True)
+def _private_wandb(tmp_path, monkeypatch):
+    for name in ("WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    yield
+    wandb.teardown()
+
+
+def test_each_run_gets_one_wandb_run_with_config_curve_and_results(tmp_path):
+    run(tmp_path)  # Seed 0 is finished without wandb, and is sent from its files.
+    for _ in range(2):
+        results = run(tmp_path, "seed=0,1", "logger=wandb", "logger.mode=offline")
+    seeds = []
+    for path in tmp_path.glob("wandb/offline-run-*/*.wandb"):
+        found = list(records(path))
+        (header,) = [r.run for r in found if r.HasField("run")]
+        if header.job_type == "report":
+            assert len(list(path.parent.glob("files/media/images/figures/*.png"))) == 4
+            continue
+        config = items(header.config.update)
+        assert config["model"]["depth"] == 1
+        seeds.append(config["seed"])
+        history = [items(r.history.item) for r in found if r.HasField("history")]
+        assert [row["_step"] for row in history if "train/rmse" in row] == list(range(20))
+        summary = items(e for r in found if r.HasField("summary") for e in r.summary.update)
+        own = results[results.run == header.display_name].set_index("metric").value
+        assert summary["rel_rmse/n=8"] == pytest.approx(own["rel_rmse"])
+    assert sorted(seeds) == [0, 1]
+
+
+def test_a_failure_of_wandb_costs_no_run(tmp_path, monkeypatch, capsys):
+    def refuse(**_):
+        raise wandb.Error("no key")
+
+    monkeypatch.setattr(wandb, "init", refuse)
+    assert len(run(tmp_path, "logger=wandb")) == 3
+    assert "wandb did not start" in capsys.readouterr().err
+
+
+def test_a_resumed_run_keeps_its_id_and_has_each_step_once(tmp_path, monkeypatch):
+    def attempts():
+        found = [list(records(path)) for path in tmp_path.glob("wandb/offline-run-*/*.wandb")]
+        headers = [next(r.run for r in one if r.HasField("run")) for one in found]
+        return [
+            (h.run_id, one) for h, one in zip(headers, found, strict=True) if h.job_type == "train"
+        ]
+
+    arguments = "train.steps=250", "error_figures=false", "logger=wandb", "logger.mode=offline"
+    stop_at(100, signal.SIGTERM, monkeypatch)
+    run(tmp_path, *arguments, status=143)
+    ((first, _),) = attempts()
+    run(tmp_path, *arguments)
+    ((second, found),) = attempts()
+    assert first == second
+    history = [items(r.history.item) for r in found if r.HasField("history")]
+    assert [row["_step"] for row in history if "train/rmse" in row] == list(range(250))

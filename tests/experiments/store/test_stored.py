@@ -1,0 +1,73 @@
+"""Run folders that an earlier release wrote. Every later one must open them: never remake them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import experiments
+from experiments.run import main
+from experiments.store.rundir import FORMAT
+from tests.children import ROOT
+from tests.commands import fingerprint
+from uat_jax import Measure
+
+STORED = ROOT / "tests" / "stored"
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+def expected(request, tmp_path, monkeypatch):
+    """The command that made the folder, and what its release computed from each run."""
+    monkeypatch.chdir(shutil.copytree(STORED / f"format-{request.param}", tmp_path / "copy"))
+    return json.loads(Path("expected.json").read_bytes())
+
+
+def cells(folder):
+    return pd.read_csv(f"{folder}/results.csv", dtype=str, keep_default_na=False)
+
+
+def assert_has_old_columns(new, old):
+    """In their places, and to the last digit."""
+    pd.testing.assert_frame_equal(new.iloc[:, : old.shape[1]], old)
+
+
+def test_the_models_and_targets_load(expected):
+    Path("target.py").unlink()
+    mu = Measure(**expected["measure"])
+    for name, outputs in expected["outputs"].items():
+        run = experiments.load(f"sweep/runs/{name}")
+        np.testing.assert_allclose(run.model(mu)[:, 0], outputs["model"], atol=1e-5)
+        np.testing.assert_allclose(run.target(mu)[:, 0], outputs["target"], atol=1e-6)
+        assert (run.config.data.dim, run.scaling["columns"]) == (1, ["x"])
+
+
+def test_the_table_and_figures_are_rebuilt_without_the_users_files(expected):
+    for name in ("target.py", "tokens.csv"):
+        Path(name).unlink()
+    before = fingerprint(Path("sweep"))
+    assert main(["report", "sweep", "--output-dir", "new"]) == 0
+    assert fingerprint(Path("sweep")) == before
+    assert_has_old_columns(cells("new"), cells("sweep"))
+    assert set(cells("new").label) == {"pull"}
+    old, new = (pd.read_csv(f"{folder}/summary.csv") for folder in ("sweep", "new"))
+    assert sorted(new["median"]) == sorted(old["median"])
+    assert "pull (causal" in Path("new/figures/captions.json").read_text()
+
+
+def test_the_same_command_finds_its_runs_finished(expected, monkeypatch):
+    monkeypatch.setattr("experiments.execute.train", lambda *_: pytest.fail("trained again"))
+    before, old = fingerprint(Path("sweep/runs")), cells("sweep")
+    assert main([*expected["arguments"], "error_figures=false"]) == 0
+    assert fingerprint(Path("sweep/runs")) == before
+    assert_has_old_columns(cells("sweep"), old)
+
+
+def test_a_newer_format_is_named_and_left_out(expected, capsys):
+    path = next(Path("sweep/runs").glob("*/manifest.json"))
+    path.write_text(json.dumps({"format": FORMAT + 1}))
+    assert main(["report", "sweep", "--table-only"]) == 0
+    assert f"has format {FORMAT + 1}" in capsys.readouterr().err
+    assert pd.read_csv("sweep/results.csv").run.nunique() == len(expected["outputs"]) - 1

@@ -1,0 +1,101 @@
+"""`worst_error` beside `max_error`, and the versions of an evaluation."""
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import experiments
+from experiments.jobs import execute
+from experiments.run import main
+from experiments.studies.worst_case import WorstCase
+from tests.commands import run
+from uat_jax import Measure, targets, worst_case
+from uat_jax.analysis.space import Probe, SearchSpace
+
+# The weakest search there is, so that nothing but the sampled contexts can lift it.
+WEAK = "study=worst_case", "study.starts=1", "study.steps=1", "error_figures=false"
+FAR = """import jax
+from uat_jax import Measure
+def sample(key, n):
+    return Measure(5 * jax.random.normal(key, (n, 1)), times=jax.numpy.arange(n) // 2)
+"""
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("masked=true",),
+        ("masked=true", "queries=domain", "study.sigma=0.01"),
+        ("masked=true", "data=custom", "data.function=far.py:sample"),
+        ("data=digits", "target=cdf", "train.tokens=20", "eval.max_queries=4"),
+    ],
+    ids=["atoms", "domain", "outside the cube", "sampled atoms of a file"],
+)
+def test_it_is_never_below_the_sampled_error_and_the_witness_has_it(
+    tmp_path, monkeypatch, arguments
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "far.py").write_text(FAR)
+    results = run(tmp_path, *WEAK, *arguments)
+    worst = results[results.metric == "worst_error"].iloc[0]
+    sampled = results.value[(results.metric == "max_error") & (results.n == worst.n)].item()
+    assert worst.value >= sampled
+
+    rows = pd.read_csv(tmp_path / "tables" / "witness.csv")
+    assert rows.error.max() == rows.error[rows.role == "query"].item() == worst.value
+    loaded = experiments.load(tmp_path / "runs" / worst.run)
+    atoms, query = rows[rows.role == "context"], rows[rows.role == "query"]
+    points, x = (part.filter(regex=r"^x_\d$").to_numpy() for part in (atoms, query))
+    times, t = (part.time.to_numpy() if loaded.config.masked else None for part in (atoms, query))
+    mu = Measure(points, atoms.weight.to_numpy(), times)
+    gap = jax.jit(lambda *probe: loaded.model(*probe) - loaded.target(*probe))(mu, x, t)
+    assert np.linalg.norm(gap) == pytest.approx(worst.value, rel=1e-4)
+
+
+def test_a_light_atom_may_be_the_query():
+    def zero(mu, x):
+        return 0 * x
+
+    options = {"d": 1, "n": 4, "key": jax.random.key(0), "queries": "atoms", "steps": 100}
+    found = worst_case(targets.Center(), zero, heavy_query=False, **options)
+    assert found.error == pytest.approx(2, rel=1e-3)  # A heavy one gives at most 1.5.
+
+
+@pytest.mark.parametrize("queries", ["atoms", "domain"])
+def test_a_search_can_start_at_a_given_probe(queries):
+    mu = Measure([[0.1], [0.9], [-0.4], [0.3]], [5, 0, 1e-4, 2], [30, 0, 20, 10])
+    probe = Probe(mu, mu.points[2:3], mu.times[2:3])
+    space = SearchSpace(1, 5, True, queries, heavy_query=False)
+    decoded, feasible = jax.jit(space.decode)(space.encode(probe))
+    assert feasible
+    f = targets.Standardize()
+    np.testing.assert_allclose(decoded.answer(f), probe.answer(f), rtol=1e-5)
+
+
+def test_a_new_version_measures_again_and_tables_show_only_the_newest(
+    tmp_path, monkeypatch, capsys
+):
+    def worst_errors():
+        return pd.read_csv(tmp_path / "results.csv").query("metric == 'worst_error'")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(WorstCase, "version", 1)
+        patch.setattr(WorstCase, "_keeps_limits", lambda *_: False)
+        run(tmp_path, *WEAK, "seed=0,1")
+    old = worst_errors()
+    assert main(["report", str(tmp_path)]) == 0
+    assert "before a metric was corrected" in capsys.readouterr().err
+
+    monkeypatch.setattr(execute, "train", lambda *_: pytest.fail("trained again"))
+    run(tmp_path, *WEAK)
+    mixed = worst_errors()
+    assert mixed["study._version_"].fillna(1).tolist() == [2, 1]
+    assert (mixed.value.values != old.value.values).tolist() == [True, False]
+
+    run(tmp_path, *WEAK, "seed=0,1")
+    assert main(["report", str(tmp_path)]) == 0
+    assert "corrected" not in capsys.readouterr().err
+    assert list(worst_errors()) == list(old)
+    summary = pd.read_csv(tmp_path / "summary.csv")
+    assert summary.seeds[summary.metric == "worst_error"].tolist() == [2]
