@@ -48,7 +48,9 @@ def ours(seed: int, steps: int, rate: float) -> tuple[float, float]:
     job = job_for(seed, f"train.steps={steps}", f"optimizer.learning_rate={rate}")
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
-        params, _ = train(job, Checkpoints(Path(folder)), lambda _: None)
+        params, _ = train(
+            job.config, job.problem, job.learner, Checkpoints(Path(folder)), lambda _: None
+        )
         seconds = time.perf_counter() - start
     examples = job.exams[0].judged
     return seconds, rel_rmse(job.learner.predict(params, examples), examples)
