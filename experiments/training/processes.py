@@ -35,6 +35,9 @@ def joined(cluster: Cluster, device: int | None = None) -> Iterator[None]:
         yield
         return
     jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM from us.
+    # A program holds the stack that traced it. With JAX 0.12, processes whose stacks differ, as
+    # under two entry scripts, would wait for each other for ever.
+    jax.config.update("jax_traceback_in_locations_limit", 0)
     try:
         if cluster.coordinator == "auto":
             jax.distributed.initialize()
