@@ -129,6 +129,7 @@ def of_kind(*kinds):
     return pytest.mark.parametrize("arguments", found.values(), ids=found)
 
 
+@pytest.mark.slow
 @of_kind("sweep")
 def test_the_commands_run_at_a_small_size(arguments, users_files, capsys):
     small = [*arguments, *SMALL, "train.steps=20", "select.trials=2"]

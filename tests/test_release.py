@@ -22,7 +22,9 @@ CORRECTED = {"families", "worst_case"}
 ADDED_SMOKE_RUNS = {"continuity": 2, "open_cases": 5, "scaling": 6}
 
 
-@pytest.mark.parametrize("budget", ["smoke", "default", "paper"])
+@pytest.mark.parametrize(
+    "budget", ["smoke", "default", pytest.param("paper", marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("experiment", RUNS)
 def test_runs_and_evaluations_keep_their_names(experiment, budget):
     seeds = ["seed=0"] if budget == "paper" else []  # All of them would take minutes to name.

@@ -13,6 +13,8 @@ from tests.children import environment, finish, start
 from tests.commands import run
 from uat_jax import Measure
 
+pytestmark = pytest.mark.slow
+
 ARGUMENTS = "train.steps=250", "error_figures=false"
 
 # A signal after the first 100 steps of one seed.

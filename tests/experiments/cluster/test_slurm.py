@@ -14,6 +14,8 @@ from experiments.settings import sweep
 from tests.children import PATIENCE, ROOT, environment, wait_for
 from tests.commands import TINY, run
 
+pytestmark = pytest.mark.slow
+
 # On its first attempt, the first job has Slurm send the signal that precedes a time limit.
 TARGET = """
 import os, subprocess, time

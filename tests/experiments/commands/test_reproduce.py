@@ -15,6 +15,8 @@ from experiments.reporting import page
 from experiments.run import main
 from tests.children import ROOT
 
+pytestmark = pytest.mark.slow
+
 LABEL = "a_b & <c> $d$ 50%"
 SMALL = ["budget=smoke", "model.depth=1", "seed=0", "baselines=[]", "study=none", "jobs=2"]
 

@@ -8,6 +8,8 @@ from wandb.proto.wandb_internal_pb2 import Record
 from tests.commands import run
 from tests.experiments.training.test_resuming import stop_at
 
+pytestmark = pytest.mark.slow
+
 
 def records(path):
     """The records of an offline run: a 7-byte header, then LevelDB's log format."""

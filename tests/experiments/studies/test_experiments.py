@@ -17,6 +17,8 @@ from experiments.settings import sweep
 from experiments.studies.base import study_key
 from uat_jax import Measure, contexts
 
+pytestmark = pytest.mark.slow
+
 
 def standard_errors(folder, results, printed):
     configs = sweep.expand([f"+exp={folder.name}", "budget=smoke"])

@@ -13,6 +13,8 @@ from tests.commands import run
 from uat_jax import Measure, targets, worst_case
 from uat_jax.analysis.space import Probe, SearchSpace
 
+pytestmark = pytest.mark.slow
+
 # The weakest search there is, so that nothing but the sampled contexts can lift it.
 WEAK = "study=worst_case", "study.starts=1", "study.steps=1", "error_figures=false"
 FAR = """import jax

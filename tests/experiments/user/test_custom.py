@@ -14,6 +14,8 @@ from experiments.settings import sweep
 from tests.commands import TINY, run
 from uat_jax import Measure
 
+pytestmark = pytest.mark.slow
+
 HEAD = "import jax\nimport jax.numpy as jnp\nimport numpy as np\nfrom uat_jax import Measure\n"
 
 
