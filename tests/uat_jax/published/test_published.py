@@ -68,16 +68,28 @@ def test_only_a_layer_that_takes_the_best_step_passes(x64, size, misses):
     assert missed(found) == misses
 
 
-def test_attention_with_scores_off_by_a_thousandth_misses(x64, monkeypatch):
-    monkeypatch.setattr(softmax, "attend", lambda q, *rest: attend(1.001 * q, *rest))
+@pytest.fixture
+def scale_scores(monkeypatch):
+    """Makes attention wrong. JAX would otherwise reuse what another test has traced."""
+
+    def scale(factor):
+        monkeypatch.setattr(softmax, "attend", lambda q, *rest: attend(factor * q, *rest))
+        jax.clear_caches()
+
+    yield scale
+    jax.clear_caches()
+
+
+def test_attention_with_scores_off_by_a_thousandth_misses(x64, scale_scores):
+    scale_scores(1.001)
     # The transforms and the closed form of a layer do not go through Γ's scores.
     assert missed(published.gaussian().comparisons) == {"head on a Gaussian", "covariance flow"}
     assert len(missed(published.clustering().comparisons)) == 2
 
 
-def test_attention_that_ignores_its_scores_misses_the_lipschitz_growth(x64, monkeypatch):
+def test_attention_that_ignores_its_scores_misses_the_lipschitz_growth(x64, scale_scores):
     assert not missed(published.lipschitz().comparisons)
-    monkeypatch.setattr(softmax, "attend", lambda q, *rest: attend(0 * q, *rest))
+    scale_scores(0)
     assert len(missed(published.lipschitz().comparisons)) == 2
 
 
