@@ -17,7 +17,8 @@ from ..jobs.tracking import unsent
 from ..reporting import selection
 from ..settings.config import Config
 from ..settings.intervals import Search
-from ..store import grouping, status
+from ..store import grouping, queue, status
+from ..system import outcome
 from ..training.processes import lead
 from . import batch
 
@@ -88,11 +89,12 @@ def run(jobs: Sequence[Job], count: int, titles: Mapping[str, str] | None = None
         for i in range(count):
             command = [sys.executable, "-m", "experiments.cluster.worker", str(folder), str(i)]
             workers.append(subprocess.Popen(command, cwd=folder / "source", env=environment))
-        for worker, task in zip(workers, tasks, strict=True):
+        for i, (worker, task) in enumerate(zip(workers, tasks, strict=True)):
             code = worker.wait()
+            error = outcome.read_error(queue.error_file(folder, str(i)))
             for job in task:
                 if not job.done and not status.log_of(job).exists():
-                    status.log_failure(job, f"its process ended with the status {code}.")
+                    status.log_failure(job, error or f"its process ended with the status {code}.")
     finally:
         for worker in workers:
             worker.send_signal(signal.SIGTERM)  # Each saves its training first.

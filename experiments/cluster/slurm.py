@@ -49,11 +49,13 @@ def run(jobs: Sequence[Job], search: Search | None) -> Conclusion:
     _wait(tasks)
     if not (folder / "report.json").exists():
         if search:
-            raise RunError(f"the search ended early. See {tasks[0].log}")
+            raise RunError(f"the search ended early. {tasks[0].why_it_ended()} Log: {tasks[0].log}")
         return conclude(jobs)
     report = files.read_json(folder / "report.json")
     print(report["out"], end="", flush=True)
     print(report["err"], end="", file=sys.stderr)
+    if "conclusion" not in report:  # Release 0.1.0 queued this search.
+        raise RunError("the search has ended. Repeat the command to collect its results.")
     return Conclusion(**report["conclusion"])
 
 

@@ -15,6 +15,7 @@ from ..settings.cluster import Cluster
 from ..settings.config import Config
 from ..settings.intervals import Search
 from ..settings.schema import parse
+from ..store import queue
 from ..system import files, interrupts, outcome
 from ..system.compilation import keep_cache
 from ..training import processes
@@ -61,8 +62,11 @@ def _report(folder: Path, jobs: Sequence[Job]) -> Conclusion:
 
 
 if __name__ == "__main__":
+    folder, task = Path(sys.argv[1]), sys.argv[2]
     try:
         with interrupts.handled():
-            sys.exit(outcome.exit_status(lambda: work(Path(sys.argv[1]), sys.argv[2])))
+            sys.exit(
+                outcome.exit_status(lambda: work(folder, task), queue.error_file(folder, task))
+            )
     except interrupts.Interrupted as stop:
         sys.exit(128 + stop.number)

@@ -50,7 +50,8 @@ def read_results(*folders: Folder) -> pd.DataFrame:
         *folders: Each is an `output_dir`, a folder of runs, or one run.
 
     Returns:
-        The rows that results.csv would have for these runs. A run and its copies count once.
+        The rows that results.csv would have for these runs. A run and its copies count once,
+        and a warning names each run that has no results.
 
     Raises:
         InputError: If a folder holds no runs.
@@ -69,7 +70,8 @@ def read_results(*folders: Folder) -> pd.DataFrame:
 
     if not folders:
         raise InputError('Name at least one folder, as in read_results("outputs/causal").')
-    return _typed(results.of_runs(results.read_runs(results.find_runs(_paths(folders)))))
+    runs = results.read_runs(results.find_runs(_paths(folders)))
+    return _typed(results.of_runs(results.finished(runs)))
 
 
 def expand(

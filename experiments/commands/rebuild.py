@@ -44,13 +44,7 @@ def rebuild(folders: Sequence[Path], output_dir: Path | None, select: Select, fi
         "logger": defaults["logger"],
         "cluster": defaults["cluster"],
     }
-    for stored in runs:
-        if not stored.evaluations:
-            reason = (
-                stored.manifest.get("error") or "It has not been trained and evaluated to the end."
-            )
-            warn(f"{stored.run.path} is left out. {reason}")
-            continue
+    for stored in results.finished(runs):
         try:
             records += list(
                 _records(stored, _merged(defaults, stored.run.config()) | of_this_command)

@@ -40,7 +40,9 @@ def comparisons(jobs: Sequence[Record]) -> Iterator[Comparison]:
                 d=job.d,
                 queries=job.config.eval.queries,
                 typical_size=job.typical_size,
-                errors=pd.concat([View(g).metrics().assign(model=name) for name, g in series]),
+                errors=pd.concat(
+                    [View(g).metrics("parameters").assign(model=name) for name, g in series]
+                ),
                 curves=pd.concat([_curves(g).assign(model=name) for name, g in series]),
             )
 

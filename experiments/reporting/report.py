@@ -43,7 +43,8 @@ class Conclusion(NamedTuple):
 def evaluations_by_run(jobs: Sequence[Record]) -> dict[str, list[str]]:
     by_run: dict[str, list[str]] = {}
     for job in jobs:
-        by_run.setdefault(str(job.run.path), []).extend(job.evaluations)
+        if job.trains:
+            by_run.setdefault(str(job.run.path), []).extend(job.evaluations)
     return by_run
 
 

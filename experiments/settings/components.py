@@ -90,7 +90,8 @@ def users_factory(
     if top in ("", "uat_jax", "experiments"):
         return None
     if not (saved and saved.exists()):
-        spec, saved = importlib.util.find_spec(top), None
+        saved = None
+        spec = None if top == "__main__" else importlib.util.find_spec(top)
         if spec and {"site-packages", "dist-packages"} & set(Path(spec.origin or "").parts):
             return None
     return UserFunction(f"{group}._target_", f"{module}:{name}", saved)

@@ -87,8 +87,8 @@ class Checkpoints:
     def last_step(self) -> int:
         return max(_steps(self.folder), default=0)
 
-    def drop_progress(self, keep: Sequence[Path] = ()) -> None:
-        for path in set(self.folder.glob("step-*")) - set(keep):
+    def drop_progress(self) -> None:
+        for path in list(self.folder.glob("step-*")):
             shutil.rmtree(path, ignore_errors=True)
 
     def _save(self, name: str, arrays: dict[str, np.ndarray]) -> None:

@@ -90,7 +90,7 @@ def find_runs(folders: Iterable[Path]) -> list[Path]:
 
 def _runs_in(folder: Path) -> list[Path]:
     if (folder / "manifest.json").exists():
-        return [folder]
+        return [folder.resolve()]  # The folder's name is the run's, also where it is given as ".".
     for parent in (folder / "runs", folder):
         if any(parent.glob("*/manifest.json")):
             return sorted(path for path in parent.iterdir() if path.is_dir())
@@ -137,6 +137,20 @@ def read_runs(
         else:
             first.evaluations.update(evaluations)
     return [run._replace(evaluations=identity.newest(run.evaluations)) for run in runs.values()]
+
+
+def finished(runs: Iterable[StoredRun]) -> list[StoredRun]:
+    """The runs that have results. Each of the others is named: the rest would flatter the sweep."""
+    kept = []
+    for stored in runs:
+        if stored.evaluations:
+            kept.append(stored)
+        else:
+            reason = stored.manifest.get(
+                "error", "It has not been trained and evaluated to the end."
+            )
+            warn(f"{stored.run.path} is left out. {reason}")
+    return kept
 
 
 def over_seeds(results: pd.DataFrame) -> pd.DataFrame:

@@ -34,11 +34,12 @@ class View:
         return View(jobs, self.variant)
 
     def metrics(self, *always: str) -> pd.DataFrame:
-        """The rows of results.csv, over the seeds."""
+        """The rows of results.csv, over the seeds. `always` may also name `parameters`."""
         parts = [(job, f["settings"], f["rows"]) for job in self.jobs for f in job.findings]
-        table = self._table(parts, results.MEASURED, always)
-        counts = {job.run.path.name: job.parameters for job in self.jobs if job.trains}
-        table.insert(list(table).index("depth") + 1, "parameters", table.run.map(counts))
+        table = self._table(parts, results.MEASURED, [k for k in always if k != "parameters"])
+        if "parameters" in always:
+            counts = {job.run.path.name: job.parameters for job in self.jobs if job.trains}
+            table.insert(list(table).index("depth") + 1, "parameters", table.run.map(counts))
         return results.over_seeds(table)
 
     def table(self, name: str, *always: str) -> pd.DataFrame:

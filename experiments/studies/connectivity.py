@@ -36,7 +36,7 @@ class Connectivity(LpError):
         title = f"{view.subject}; n = {view.jobs[0].typical_size}"
         canvas, tables = Canvas(title, len(panels), sharey=True), []
         for axes, (name, part) in zip(canvas.panels, panels.items(), strict=True):
-            rows, hops = with_floor(part), int(part.table("hops").hops.iloc[0])
+            rows, hops = with_floor(part, "parameters"), int(part.table("hops").hops.iloc[0])
             deep = rows[rows.depth.notna()]
             # No line joins the depths: it would cut through the steps of the floor.
             errors = rows.drop(columns="floor")

@@ -57,7 +57,7 @@ class Construction(Study):
         return Findings(rows, tables)
 
     def exhibits(self, view: View) -> Iterator[Exhibit]:
-        metrics = view.metrics("masked", "train.init")
+        metrics = view.metrics("masked", "train.init", "parameters")
         metrics = metrics[metrics.n == view.jobs[0].typical_size]
         panels = list(split(metrics[metrics.metric.str.endswith("rel_rmse")], "masked"))
         canvas = Canvas(view.subject, len(panels), sharey=True)

@@ -50,7 +50,9 @@ class Families(LpError):
     def exhibits(self, view: View) -> Iterator[Exhibit]:
         models = by_model(view)
         verdicts = pd.concat(_verdicts(part).assign(model=name) for name, part in models.items())
-        errors = {name: measured(part).assign(model=name) for name, part in models.items()}
+        errors = {
+            name: measured(part, "parameters").assign(model=name) for name, part in models.items()
+        }
         everything = pd.concat(errors.values())
 
         panels = [

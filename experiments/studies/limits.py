@@ -64,7 +64,7 @@ class Limits(Study):
         return Findings(measured, tables)
 
     def exhibits(self, view: View) -> Iterator[Exhibit]:
-        metrics = view.metrics("masked")
+        metrics = view.metrics("masked", "parameters")
         metrics = metrics[metrics.metric.isin(["witness_error", "floor"])]
         metrics = labelled(metrics).drop(columns="contexts")
         panels = list(split(metrics, "target"))

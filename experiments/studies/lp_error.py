@@ -62,7 +62,7 @@ class LpError(Study):
         yield Exhibit(f"{name}_errors", caption, printable(rows))
 
     def errors(self, view: View) -> pd.DataFrame:
-        return measured(view)
+        return measured(view, "parameters")
 
 
 def measured(view: View, *always: str, metric: str = "lp_error") -> pd.DataFrame:

@@ -99,7 +99,7 @@ class MeanField(Study):
         return jit(family.limit, static_argnums=(2, 3)), jit(family.sampled, static_argnums=(2, 3))
 
     def exhibits(self, view: View) -> Iterator[Exhibit]:
-        metrics = view.metrics("masked")
+        metrics = view.metrics("masked", "parameters")
         errors = metrics[metrics.metric.isin(_NAMES)]
         panels = list(split(errors, "masked"))
         canvas = Canvas(view.subject, len(panels), sharey=True)

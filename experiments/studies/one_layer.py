@@ -13,7 +13,7 @@ from .lp_error import LpError, measured
 @dataclass(frozen=True)
 class OneLayer(LpError):
     def errors(self, view: View) -> pd.DataFrame:
-        rows = measured(view, "model.extra_mlps")
+        rows = measured(view, "model.extra_mlps", "parameters")
         # A model that leaves the key out has none, and a baseline has no depth.
         extra = rows.pop("model.extra_mlps").replace("", "0").astype(int)
         rows.insert(rows.columns.get_loc("depth") + 1, "mlps", rows.depth + extra)

@@ -35,7 +35,8 @@ class OpenCases(LpError):
         for axes, case in zip(canvas.panels, cases, strict=True):
             title, key = _CASES.get(case, (case, "model.name"))
             part, x = view.case(case), "n" if case == "length" else "depth"
-            rows = part.metrics(key) if case == "length" else measured(part, key)
+            columns = [key, "parameters"]
+            rows = part.metrics(*columns) if case == "length" else measured(part, *columns)
             rows = rows[rows.metric == "lp_error"].astype({"n": int})
             # The panels share few labels, so each has its own colours and legend.
             for label, line in series(rows, x):

@@ -56,7 +56,8 @@ class Scaling(Study):
         tables = []
         for case, (x, label) in _AXES.items():
             if (part := view.case(case)).jobs:
-                errors = part.metrics("masked", "data.dim", "model.depth" if x == "depth" else x)
+                key = "model.depth" if x == "depth" else x
+                errors = part.metrics("masked", "data.dim", key, "parameters")
                 n, of_study = part.jobs[0].typical_size, errors.filter(regex=r"^(study|eval)\.")
                 errors = errors[(errors.metric == "rel_rmse") & (errors.n == n)]
                 errors = errors.drop(columns=of_study).drop_duplicates()

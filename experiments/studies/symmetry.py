@@ -71,7 +71,7 @@ def _cells(view: View) -> Iterator[pd.DataFrame]:
     for name, part in by_model(view, lambda key: key.startswith("model.")).items():
         for _, jobs in groups(part.jobs, lambda key: key.startswith("target.")):
             names = View(jobs).table("groups").iloc[0]
-            row = with_floor(View(jobs)).assign(model=name)
+            row = with_floor(View(jobs), "parameters").assign(model=name)
             row.insert(2, "model_group", names.model_group)
             row.insert(3, "target_group", names.target_group)
             yield row

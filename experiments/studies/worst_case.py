@@ -118,7 +118,7 @@ class WorstCase(Study):
         return jit(find, (3,))
 
     def exhibits(self, view: View) -> Iterator[Exhibit]:
-        n, metrics = view.jobs[0].typical_size, view.metrics("masked")
+        n, metrics = view.jobs[0].typical_size, view.metrics("masked", "parameters")
         metrics = metrics[(metrics.n == n) & metrics.metric.isin(_TITLES)]
         caption = (
             f"The worst case of {view.subject}, over contexts of up to {n} atoms: the largest "

@@ -11,6 +11,7 @@ def cached(function: _Function) -> _Function:
     """Keeps each result on the first argument, its owner, with the other arguments as the key.
 
     So a result is freed with its owner. Settings count by their values, and objects by identity.
+    JAX's float type is not in the key: a problem or learner has one, and `jit` traces for each.
     """
 
     @wraps(function, updated=())

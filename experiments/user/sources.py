@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..errors import InputError
+from ..errors import InputError, warn
 from . import imports
 
 # The folder, among the files, of those that no import statement could find.
@@ -74,6 +74,11 @@ class UserSources:
         return module
 
     def _import(self, name: str) -> types.ModuleType:
+        if name == "__main__" and not self._saved:
+            raise InputError(
+                f"{self.key} cannot be in the running script or notebook: a run could not keep it, "
+                "or notice an edit. Put it in a file of its own."
+            )
         self._follow(name, self._roots)
         if self.files:
             self._hide_collected()
@@ -93,6 +98,11 @@ class UserSources:
         parts = module.split(".")
         if parts[0] in ("", "uat_jax") or within not in (None, parts[0]):
             return
+        if parts[0] == "__main__" and not self._saved:
+            warn(
+                f"{self.key} imports __main__. What it reads there is no part of the run's name, "
+                "so after a change the old run is reused. Pass such values as settings."
+            )
         stems = ["/".join(parts[: i + 1]) for i in range(len(parts))]
         names = [stem + end for stem in stems for end in (".py", "/__init__.py")]
         for root in roots:

@@ -1,8 +1,10 @@
 """Running sweeps and reading their results from Python."""
 
+import os
 import shutil
 import signal
 import threading
+from pathlib import Path
 
 import jax
 import pandas as pd
@@ -12,6 +14,8 @@ from flax import nnx
 import experiments
 from experiments import InputError, SweepError, read_results, run_sweep
 from experiments.jobs import execute
+from experiments.user.function import UserFunction
+from tests.children import environment
 from tests.commands import TINY, fingerprint
 
 
@@ -70,12 +74,73 @@ def test_progress_and_the_table_are_printed_from_any_thread(swept, tmp_path, cap
     assert (shown["label"], int(shown["parameters"])) == ("pull", swept[1].parameters[0])
 
 
-def test_a_failed_run_raises_with_the_rows_of_the_others(tmp_path):
+def test_a_failed_run_raises_with_the_rows_of_the_others(tmp_path, capsys):
     with pytest.raises(SweepError, match="diverged") as raised:
         run_sweep(*TINY, f"output_dir={tmp_path}", "optimizer.learning_rate=1e-3,1e9")
     (failed,) = raised.value.failures
     (finished,) = set(raised.value.results.run)
     assert {failed, str(tmp_path / "runs" / finished)} == set(map(str, tmp_path.glob("runs/*")))
+    capsys.readouterr()
+    assert set(read_results(tmp_path).run) == {finished}
+    assert f"{failed} is left out. diverged" in capsys.readouterr().err
+
+
+STUDIES = """
+from experiments.figures import Exhibit
+from experiments.studies import Findings, Study
+
+class Untrained(Study):
+    trains = False
+
+class OfTheFirstRelease(Study):
+    def measure(self, job, params):
+        first = job.shared.once(lambda: job.config.seed, "first seed")
+        return Findings([], {"first": [{"value": first}]})
+
+    def exhibits(self, view):
+        assert "parameters" not in view.metrics()
+        yield Exhibit("first", "The first seed.", view.table("first"))
+"""
+
+
+def test_a_study_that_trains_nothing_has_no_rows(swept, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(swept[0], tmp_path / "copy"))
+    Path("studies.py").write_text(STUDIES)
+    monkeypatch.syspath_prepend(".")
+    study = "study._target_=studies.Untrained", "error_figures=false"
+    assert run_sweep(*TINY, "output_dir=.", *study).empty
+
+
+def test_a_study_of_the_first_release_keeps_its_cache_and_columns(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("studies.py").write_text(STUDIES)
+    monkeypatch.syspath_prepend(".")
+    study = "study._target_=studies.OfTheFirstRelease", "error_figures=false"
+    run_sweep(*TINY, "output_dir=out", "seed=3,4", *study)
+    assert list(pd.read_csv("out/tables/first.csv").value) == [3, 3]
+
+
+def test_a_run_is_named_wherever_it_is_read_from(swept, monkeypatch):
+    folder, first, _ = swept
+    monkeypatch.chdir(folder / "runs" / first.run[0])
+    assert set(read_results(".").run) == {first.run[0]}
+
+
+def test_reading_the_scripts_globals_gets_a_warning(tmp_path, capsys):
+    (tmp_path / "mine.py").write_text("import __main__\ndef f(mu, x):\n    return x\n")
+    UserFunction("target.function", f"{tmp_path / 'mine.py'}:f")
+    assert "imports __main__" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_an_error_in_a_worker_process_reaches_the_caller(tmp_path, monkeypatch):
+    for name, value in environment().items():
+        monkeypatch.setenv(name, value)
+    source = f"import os\nassert os.getpid() == {os.getpid()}, 'only in the child'\n"
+    (tmp_path / "mine.py").write_text(f"{source}def f(mu, x):\n    return x\n")
+    target = "target=custom", f"target.function={tmp_path / 'mine.py'}:f"
+    with pytest.raises(SweepError, match="only in the child"):
+        run_sweep(*TINY, f"output_dir={tmp_path / 'out'}", "seed=0,1", "cluster.n_jobs=2", *target)
 
 
 def test_an_interrupt_reaches_the_caller_and_leaves_its_handlers(tmp_path, monkeypatch):
@@ -95,6 +160,8 @@ def test_an_interrupt_reaches_the_caller_and_leaves_its_handlers(tmp_path, monke
         (lambda: run_sweep(["seed=0"]), "no override"),
         (lambda: run_sweep("--dry-run"), "no override"),
         (lambda: run_sweep(config_dirs="missing"), "missing is not a folder"),
+        (lambda: run_sweep("target=custom", "target.function=__main__:f"), "a file of its own"),
+        (lambda: run_sweep("study._target_=__main__.Mine"), "a file of its own"),
         (read_results, "at least one folder"),
         (lambda: read_results("missing"), "holds no runs"),
         (lambda: read_results(["a", "b"]), "no folder"),
