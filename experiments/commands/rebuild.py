@@ -55,6 +55,12 @@ def rebuild(folders: Sequence[Path], output_dir: Path | None, select: Select, fi
         remedy = "Run the sweep with select.keys" if records else "Finish the sweep"
         raise InputError(f"No run here has the results to report on. {remedy} first.")
     _warn_of_corrections(records)
+    undrawn = [r for r in records if not r.config.error_figures and r.config.study == _NO_STUDY]
+    if undrawn:
+        warn(
+            f"{len(undrawn)} of these runs, such as {undrawn[0].run.path.name}, were trained with "
+            "error_figures=false, so only results.csv and summary.csv hold them."
+        )
     report(output_dir, records, runs)
     return 0
 

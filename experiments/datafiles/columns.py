@@ -139,7 +139,7 @@ def _is_coordinate(column: pd.Series, unfilled: list[str], notes: list[str]) -> 
 
 
 def _read_contexts(column: pd.Series, notes: list[str]) -> tuple[np.ndarray, list[str]]:
-    refuse(column, matches(column, MISSING), "the context {cell} is missing. Give every row one.")
+    refuse(column, matches(column, MISSING), "the context {cell} is missing. Fill or unmerge it.")
     contexts, labels = pd.factorize(column)
     keys = labels.str.lower().str.replace(r"[\s\xa0_]+|^0+|\.0+$", "", regex=True)
     if (repeated := keys.duplicated()).any():

@@ -31,6 +31,7 @@ class Canvas:
     force is that of one column, the panels flow into `narrow_columns`.
 
     Attributes:
+        panels: The matplotlib `Axes` to draw on. `finish` then gives the figure.
         narrow: Whether it is one column wide.
     """
 

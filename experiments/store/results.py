@@ -89,6 +89,8 @@ def find_runs(folders: Iterable[Path]) -> list[Path]:
 
 
 def _runs_in(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        raise InputError(f"{folder} is no folder, so it holds no runs. Pass an output_dir.")
     if (folder / "manifest.json").exists():
         return [folder.resolve()]  # The folder's name is the run's, also where it is given as ".".
     for parent in (folder / "runs", folder):

@@ -110,12 +110,10 @@ def witness_exhibit(view: View) -> Exhibit:
         "its error at the query. A disc's area grows with its atom's share of the visible mass; "
         "a ring is an atom after the query."
     )
-    return Exhibit(
-        "witness",
-        caption,
-        table,
-        canvas.finish("Discs: the atoms, larger with their mass. Rings: those after the query."),
-    )
+    note = "The largest depth and the worst seed. On the axis, discs are the atoms, by their mass"
+    if queries.time.notna().any():
+        note += ", and rings those after the query. Each answer at an atom is at that atom's time"
+    return Exhibit("witness", caption, table, canvas.finish(f"{note}."))
 
 
 def _draw(canvas: Canvas, axes: Axes, rows: pd.DataFrame) -> None:
