@@ -1,9 +1,9 @@
 # @package _global_
 # The theorems' sup norm: the worst context and query that a search finds, and training against it.
 # Command: scripts/run +exp=worst_case
-# Time:    about 5 minutes for the four runs, on 2 cores.
-# Result:  adversarial training lowers worst_error from 0.185 to 0.028 unmasked, and from 3.28 to
-#          0.28 masked.
+# Time:    440 CPU-seconds.
+# Result:  adversarial training lowers worst_error from 0.175 to 0.026 unmasked, and from 4.6 to
+#          0.26 masked.
 #          See docs/theorems-measured.md#the-worst-case.
 defaults:
   - override /study: worst_case
