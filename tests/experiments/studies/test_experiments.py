@@ -24,7 +24,7 @@ def standard_errors(folder, results, printed):
     configs = sweep.expand([f"+exp={folder.name}", "budget=smoke"])
     swept = ["masked"] if len({config.masked for config in configs}) > 1 else []
     columns = ["run", "target", "model", "depth", "seed", "n", "metric", "value"]
-    assert list(results) == [*columns, "contexts", "method", *swept]
+    assert list(results) == [*columns, "contexts", "method", *swept, "parameters", "label"]
     searched = {"worst_error"} if folder.name in ("causal", "unmasked") else set()
     assert set(results.metric) == {"rel_rmse", "max_error", "w2_output"} | searched
     assert set(results.model[results.depth.isna()]) == {"mlp", "deepsets"}
