@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -29,7 +29,7 @@ def _as_text(cell: Any) -> Any:
     return f"'{cell}" if is_formula else cell
 
 
-def read(path: Path) -> pd.DataFrame:
+def read(path: Path | BinaryIO) -> pd.DataFrame:
     """A table from its CSV. Only what was measured becomes a number: a label like 007 stays."""
     try:
         table = pd.read_csv(path, dtype=str, keep_default_na=False, na_values=[""])

@@ -1,7 +1,9 @@
 """index.html: the figures and tables of several experiments, from their folders alone."""
 
 import hashlib
+import io
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -109,7 +111,7 @@ def _exhibits(folder: Path) -> list[dict[str, Any]]:
             "name": name,
             "caption": caption,
             "has_figure": name in figures,
-            "table": _table(folder / "tables" / f"{name}.csv"),
+            "table": _table((folder / "tables" / f"{name}.csv").read_bytes()),
             "text": text_file.read_text("utf-8") if text_file.exists() else None,
             "links": _links(folder, name),
         }
@@ -117,8 +119,9 @@ def _exhibits(folder: Path) -> list[dict[str, Any]]:
     return exhibits
 
 
-def _table(path: Path) -> dict[str, Any]:
-    shown, note = tables.for_a_page(tables.read(path))
+@lru_cache(maxsize=512)  # The page is written again after each experiment.
+def _table(csv: bytes) -> dict[str, Any]:
+    shown, note = tables.for_a_page(tables.read(io.BytesIO(csv)))
     numeric = [column for column in shown if tables.numeric(shown[column])]
     rows = shown.to_dict("records")
     return {"columns": list(shown), "numeric": numeric, "rows": rows, "note": note}
