@@ -1,11 +1,10 @@
-"""The package's Python functions. They import JAX late, so that a misspelt key does not wait."""
+"""The package's Python functions. They import JAX and pandas late, so that a typo fails fast."""
 
 import io
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-
-import pandas as pd
+from typing import TYPE_CHECKING
 
 from ..errors import InputError, SweepError
 from ..settings import sweep
@@ -13,10 +12,15 @@ from ..settings.config import Config
 from ..settings.intervals import Search
 from ..system import files, interrupts
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ..reporting.report import Conclusion
+
 Folder = str | PathLike[str]
 
 
-def run_sweep(*overrides: str, config_dirs: Sequence[Folder] = ()) -> pd.DataFrame:
+def run_sweep(*overrides: str, config_dirs: Sequence[Folder] = ()) -> "pd.DataFrame":
     """Trains and evaluates a sweep, prints its progress, and writes its tables and figures.
 
     Finished runs are skipped, and one that was interrupted goes on from its last checkpoint.
@@ -40,10 +44,17 @@ def run_sweep(*overrides: str, config_dirs: Sequence[Folder] = ()) -> pd.DataFra
         >>> list(table.metric.unique())
         ['rel_rmse', 'max_error', 'w2_output']
     """
-    return carry_out(*expand(overrides, config_dirs))
+    conclusion = carry_out(*expand(overrides, config_dirs))
+    from ..store import results
+
+    runs = results.read_runs(sorted(map(Path, conclusion.evaluations)), conclusion.evaluations)
+    table = _typed(results.of_runs(runs, conclusion.columns))
+    if conclusion.failures:
+        raise SweepError(conclusion.failures, table)
+    return table
 
 
-def read_results(*folders: Folder) -> pd.DataFrame:
+def read_results(*folders: Folder) -> "pd.DataFrame":
     """The results of finished runs. It writes nothing, and runs none of your code.
 
     Args:
@@ -88,20 +99,14 @@ def expand(
     return sweep.expand(overrides, folders), None
 
 
-def carry_out(configs: Sequence[Config], search: Search | None) -> pd.DataFrame:
+def carry_out(configs: Sequence[Config], search: Search | None) -> "Conclusion":
     for folder in {config.folder for config in configs}:
         for path in (folder, folder / "runs", folder / "figures", folder / "tables"):
             files.require_writable(path)
-    from ..store import results
     from .launch import launch
 
     with interrupts.handled():
-        conclusion = launch(configs, search)
-    runs = results.read_runs(sorted(map(Path, conclusion.evaluations)), conclusion.evaluations)
-    table = _typed(results.of_runs(runs, conclusion.columns))
-    if conclusion.failures:
-        raise SweepError(conclusion.failures, table)
-    return table
+        return launch(configs, search)
 
 
 def _paths(folders: Sequence[Folder]) -> list[Path]:
@@ -111,8 +116,10 @@ def _paths(folders: Sequence[Folder]) -> list[Path]:
     return [Path(folder).expanduser() for folder in folders]
 
 
-def _typed(table: pd.DataFrame) -> pd.DataFrame:
+def _typed(table: "pd.DataFrame") -> "pd.DataFrame":
     """With the types that pandas gives results.csv, so that a swept number is a number."""
+    import pandas as pd
+
     typed = pd.read_csv(io.StringIO(table.to_csv(index=False)))
     # A name like 007 stays text, and a value keeps its last digit.
     return typed.assign(**table[["target", "model", "label", "value"]])

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import yaml
 
+from ..errors import SweepError
 from ..settings import sweep
 from ..settings.config import Select
 from ..settings.schema import parse
@@ -51,7 +52,8 @@ def _sweep(arguments: Sequence[str]) -> int:
             import jax
 
             jax.config.update("jax_platforms", "cpu")  # A login node's GPU is not ours.
-        api.carry_out(configs, search)
+        if failures := api.carry_out(configs, search).failures:
+            raise SweepError(failures)
     return 0
 
 
