@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
+from pandas.api.typing import SeriesGroupBy
 
 from ..errors import DamagedFile, InputError, warn
 from ..settings import identity
@@ -155,23 +156,22 @@ def finished(runs: Iterable[StoredRun]) -> list[StoredRun]:
     return kept
 
 
-def over_seeds(results: pd.DataFrame) -> pd.DataFrame:
-    """The median and range of the rows that differ in nothing but the seed.
+def seed_statistics(values: SeriesGroupBy) -> pd.DataFrame:
+    """The `median`, `min`, `max` and number of `seeds` of each group.
 
     A value that one seed lacks is lacking for all: the others would flatter the result.
     """
+    statistics = values.agg(median="median", min="min", max="max", seeds="size", valid="count")
+    statistics.loc[statistics.pop("valid") < statistics.seeds, ["median", "min", "max"]] = math.nan
+    return statistics
+
+
+def over_seeds(results: pd.DataFrame) -> pd.DataFrame:
+    """The `seed_statistics` of the rows that differ in nothing but the seed."""
     results = results if "method" in results else results.assign(method="")
     keys = [c for c in results if c not in ("run", "seed", "value", "method")]
     groups = results.groupby(keys, dropna=False, sort=False)
-    summary = groups.agg(
-        median=("value", "median"),
-        min=("value", "min"),
-        max=("value", "max"),
-        seeds=("value", "size"),
-        valid=("value", "count"),
-        method=("method", "max"),
-    ).reset_index()
-    summary.loc[summary.pop("valid") < summary.seeds, ["median", "min", "max"]] = float("nan")
+    summary = seed_statistics(groups["value"]).assign(method=groups["method"].max()).reset_index()
     if "n" in summary and summary.n.hasnans:  # Grouping made floats of the sizes beside a blank.
         summary["n"] = pd.Series([int(n) if n % 1 == 0 else n for n in summary.n], dtype=object)
     return summary

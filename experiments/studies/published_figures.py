@@ -13,6 +13,7 @@ from uat_jax.published.variance import TOKENS as AVERAGED
 from ..figures import Canvas, Exhibit
 from ..figures.labels import span
 from ..figures.layout import log_ticks
+from ..store.results import seed_statistics
 
 _MARKERS = 20  # at most, along one curve
 _TICKS = 6  # Beyond it, the powers of ten are labelled in place of the values that were run.
@@ -100,21 +101,10 @@ def figures(
 ) -> Iterator[Exhibit]:
     """`points` has the fields of `published.Point`, for any seeds and any of the panels."""
     points = points.astype(dict.fromkeys(["x", "theirs", "ours", "error"], float))
-    summary = (
-        points.groupby(["panel", "series", "x"], sort=False)
-        .agg(
-            theirs=("theirs", "first"),
-            ours=("ours", "median"),
-            min=("ours", "min"),
-            max=("ours", "max"),
-            error=("error", "median"),
-            seeds=("ours", "size"),
-            valid=("ours", "count"),
-        )
-        .reset_index()
-    )
-    # As in every table over seeds, a value that one seed lacks is lacking for all.
-    summary.loc[summary.pop("valid") < summary.seeds, ["ours", "min", "max"]] = math.nan
+    groups = points.groupby(["panel", "series", "x"], sort=False)
+    summary = seed_statistics(groups["ours"]).rename(columns={"median": "ours"})
+    summary = summary.assign(theirs=groups["theirs"].first(), error=groups["error"].median())
+    summary = summary[["theirs", "ours", "min", "max", "error", "seeds"]].reset_index()
     for (name, title), everything in _panels(variance_samples, rate_samples, rate_pairs).items():
         panels = {key: panel for key, panel in everything.items() if key in set(summary.panel)}
         if not panels:
