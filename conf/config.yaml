@@ -5,6 +5,7 @@ defaults:
   - data: generated
   - model: transformer
   - optimizer: soap
+  - refine: none
   - study: none
   - budget: default
   - logger: none

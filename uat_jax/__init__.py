@@ -1,6 +1,6 @@
 """Transformers on measures, and the maps that they approximate."""
 
-from . import analysis, contexts, pretrained, published, targets, universality
+from . import analysis, contexts, pretrained, published, refinement, targets, universality
 from .analysis import worst_case
 from .attention import MeasureAttention, gamma, laplace_transform
 from .baselines import ContextFreeMLP, DeepSets, PooledMLP
@@ -8,6 +8,7 @@ from .integral import Sharded, attend
 from .laws import causality_violations, law_violations
 from .maps import InContextMap, WithTime, causal, compose, push_forward, tokenwise
 from .measure import Measure, stack
+from .refinement import refine
 from .set_transformer import SetTransformer
 from .transformer import MeasureTransformer
 from .transport import Distance, wasserstein
@@ -38,6 +39,8 @@ __all__ = [
     "pretrained",
     "published",
     "push_forward",
+    "refine",
+    "refinement",
     "stack",
     "targets",
     "tokenwise",

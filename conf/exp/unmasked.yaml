@@ -7,6 +7,7 @@
 defaults:
   - override /target: standardize
   - override /data: generated
+  - override /refine: auto
   - override /study: worst_case
 
 name: unmasked

@@ -1,23 +1,24 @@
 """Carries out one job: train unless the run is finished, then evaluate unless that is done."""
 
 import math
-import sys
 import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from tqdm import tqdm
+import pandas as pd
 
 from ..errors import InputError, RunError, describe, warn
+from ..refinement.stage import Refinement
+from ..settings import identity
 from ..store import grouping, status
 from ..store.checkpoints import Checkpoints
-from ..store.rundir import curve_table
+from ..store.rundir import RunDir, curve_table
 from ..system import interrupts
 from ..system.provenance import provenance
 from ..training import processes
@@ -27,10 +28,8 @@ from ..training.processes import lead
 from ..training.train import Curve
 from ..training.train import train as train_model
 from .job import Job
+from .meter import Meter
 from .tracking import Tracker, track, unsent
-
-# Without a terminal or a notebook to draw a bar in, a line of progress is printed this often.
-_LOG_SECONDS = 30
 
 
 def execute_all(jobs: Sequence[Job], titles: Mapping[str, str] | None = None) -> None:
@@ -81,8 +80,7 @@ def _complete(job: Job, title: str, tracker: Tracker) -> None:
         return
     run, shapes = job.run, job.learner.shapes
     if lead(lambda: run.finished):
-        leaves = lead(lambda: jax.device_get(jax.tree.leaves(run.model(shapes))))
-        params = jax.tree.unflatten(jax.tree.structure(shapes), map(jnp.asarray, leaves))
+        params = _trained(run, shapes)
     else:
         params = _train_and_save(job, title, tracker)
     predict = partial(job.learner.predict, params)
@@ -132,7 +130,7 @@ def _train_and_save(job: Job, title: str, tracker: Tracker) -> Any:
     manifest = {
         "d": problem.d,
         "d_out": problem.d_out,
-        "parameters": sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(job.learner.shapes)),
+        "parameters": job.learner.parameters,
         "typical_size": job.typical_size,
         "settings": job.settings,
     }
@@ -145,46 +143,70 @@ def _train_and_save(job: Job, title: str, tracker: Tracker) -> Any:
     given = job.given.model_dump(mode="json")
     lead(lambda: run.start(given, manifest | provenance(), sources, scaling))
 
-    logged = counted = time.monotonic()
-    is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
-    # Several processes would draw over each other's bars.
-    hidden = not is_watched or config.cluster.n_jobs > 1 or not processes.leading()
-    bar = tqdm(
-        desc=run.path.name, total=config.train.steps, unit="step", leave=False, disable=hidden
-    )
-
-    def count_seconds() -> None:
-        nonlocal counted
-        last, counted = counted, time.monotonic()
-        if processes.leading():
-            run.add_seconds(counted - last)
-
-    def report(curve: Curve) -> None:
-        nonlocal logged
-        # A process that is killed has no chance to count at its end.
-        if time.monotonic() - counted >= min(_LOG_SECONDS, config.train.checkpoint_seconds):
-            count_seconds()
-        recent = curve[-100:]
-        error = f"rel_rmse {np.linalg.norm(recent[:, 0]) / np.linalg.norm(recent[:, 1]):.2e}"
-        tracker.curve(lambda first: curve_table(curve, first))
-        if not bar.disable:
-            bar.set_postfix_str(error, refresh=False)
-            bar.update(len(curve) - bar.n)
-        elif time.monotonic() - logged > _LOG_SECONDS:
-            print(f"{title}: step {len(curve)} of {config.train.steps}, {error}", flush=True)
-            logged = time.monotonic()
-
     try:
-        with bar, ExitStack() as stack:
-            stack.callback(count_seconds)
-            params, curve = train(job, run.checkpoints, report)
+        if config.refines:
+            params, *records = _train_and_refine(job, title, tracker)
+        else:
+            params, *records = _train_first_order(job, title, tracker)
         with interrupts.held():
-            lead(lambda: run.finish(params, curve))
+            lead(lambda: run.finish(params, *records))
     except Exception as error:
         if processes.leading():
             run.fail(_reason(error))
         raise
     return params
+
+
+def _train_first_order(job: Job, title: str, tracker: Tracker) -> tuple[Any, Curve]:
+    def report(curve: Curve) -> None:
+        tracker.curve(lambda first: curve_table(curve, first))
+        errors, sizes = np.linalg.norm(curve[-100:], axis=0)
+        meter.show(len(curve), errors / sizes)
+
+    with Meter(job, title, "step", job.config.train.steps) as meter:
+        return train(job, job.run.checkpoints, report)
+
+
+def _train_and_refine(
+    job: Job, title: str, tracker: Tracker
+) -> tuple[Any, Curve, pd.DataFrame, float]:
+    """The parameters, the curve, the refinement's log, and the seconds taken from other runs."""
+    shallow, borrowed = None, 0.0
+    if parent := job.shallower:
+        if reason := execute(parent, f"{title}, its start {parent.run.path.name}"):
+            raise RunError(f"the run to grow from, {parent.run.path.name}, failed: {reason}")
+        shallow = parent.learner.model(_trained(parent.run, parent.learner.shapes))
+        borrowed += lead(lambda: parent.run.cost)
+
+    refinement = Refinement(job.config, job.problem, job.learner, job.run.refinement_checkpoints)
+    if (progress := refinement.resume()) is None:
+        params, curve, seconds = _unrefined(job) or (*_train_first_order(job, title, tracker), 0)
+        progress = refinement.begin(params, curve, seconds)
+    tracker.curve(partial(curve_table, progress.curve))
+
+    def report(log: pd.DataFrame) -> None:
+        tracker.refinement(log)
+        meter.show(log.step.iloc[-1], log.validation.min())
+
+    with Meter(job, title, "refinement step", refinement.steps) as meter:
+        params, log = refinement.finish(progress, shallow, report)
+    return params, progress.curve, log, borrowed + float(progress.borrowed_seconds)
+
+
+def _unrefined(job: Job) -> tuple[Any, Curve, float] | None:
+    """The parameters, curve and seconds of the folder's same run under `refine=none`, if any."""
+    run = RunDir(job.run.path.with_name(identity.run_name(identity.unrefined(job.settings))))
+    with suppress(InputError):  # A damaged one only costs training again.
+        if lead(lambda: run.finished):
+            table, seconds = lead(lambda: (run.curve(), run.cost))
+            curve = np.stack([table.rmse, table.rmse / table.rel_rmse], axis=1)
+            return _trained(run, job.learner.shapes), curve, seconds
+    return None
+
+
+def _trained(run: RunDir, shapes: Any) -> Any:
+    leaves = lead(lambda: jax.device_get(jax.tree.leaves(run.model(shapes))))
+    return jax.tree.unflatten(jax.tree.structure(shapes), map(jnp.asarray, leaves))
 
 
 def _reason(error: Exception) -> str:

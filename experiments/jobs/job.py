@@ -29,6 +29,7 @@ class Job(Record):
             `config` names their copies.
         asked: The sweep's configs that lead to this job.
         code: All of the user's code that affects training, by the group that names it.
+        shallower: The job whose trained model this one grows, if any.
     """
 
     given: Config
@@ -37,6 +38,7 @@ class Job(Record):
     study: "Study"
     code: dict[str, UserCode]
     study_code: UserCode | None
+    shallower: "Job | None" = None
 
     @property
     def learner(self) -> Learner:

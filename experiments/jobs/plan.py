@@ -6,9 +6,11 @@ from typing import Any
 
 import jax
 
+from ..errors import InputError
+from ..refinement.plan import obstacle
 from ..settings import identity
 from ..settings.components import Component, build, user_code
-from ..settings.config import Config
+from ..settings.config import Config, Refine
 from ..store.record import target_label
 from ..store.rundir import RunDir
 from ..system.caching import cached
@@ -34,6 +36,7 @@ class Planner:
     def __init__(self, relocate: Relocate | None = None) -> None:
         """`relocate` points a config to copies of the user's files."""
         self._relocate = relocate
+        self._noted: set[str] = set()
 
     def plan(self, configs: Sequence[Config]) -> list[Job]:
         jobs: dict[tuple[Any, ...], Job] = {}
@@ -42,7 +45,8 @@ class Planner:
                 job = self._job(config)
             first = jobs.setdefault((job.run.path, *job.evaluations), job)
             first.cases.append(config.case)
-            first.asked.append(config)
+            # Another machine must not decide anew whether the run is refined.
+            first.asked.append(config.model_copy(update={"refine": job.config.refine}))
         return list(jobs.values())
 
     def _job(self, asked: Config) -> Job:
@@ -60,6 +64,8 @@ class Planner:
         study, study_code = self._study(config.study), self._code("study", config.study)
         if study.trains:
             _finish_importing(config, problem, code)
+        settled = {"refine": self._refinement(config, problem, code) if study.trains else Refine()}
+        config, given = config.model_copy(update=settled), given.model_copy(update=settled)
 
         stored = given.model_dump(mode="json")
         settings = identity.run_settings(stored, code, problem.source.contents)
@@ -86,7 +92,24 @@ class Planner:
             study=study,
             code=code,
             study_code=study_code,
+            shallower=self._job(_shallower(asked)) if config.grows else None,
         )
+
+    def _refinement(self, config: Config, problem: Problem, code: dict[str, UserCode]) -> Refine:
+        """The run's refinement, or none if that is a default which does not apply to it."""
+        if not config.refines:
+            return config.refine
+        reason = obstacle(config, learner_for(config, problem, code))
+        if reason is None:
+            return config.refine.model_copy(update={"required": True})
+        if config.refine.required:
+            raise InputError(
+                f"refine={config.refine.name} does not apply: {reason}, or set refine=none."
+            )
+        if reason not in self._noted:
+            self._noted.add(reason)
+            print(f"note: some runs are not refined, since {reason} to refine them.", flush=True)
+        return Refine()
 
     @cached
     def _problem(
@@ -102,6 +125,10 @@ class Planner:
     @cached
     def _study(self, component: Component) -> Study:
         return build("study", component)
+
+
+def _shallower(config: Config) -> Config:
+    return config.model_copy(update={"model": config.model | {"depth": config.refine.grow_from}})
 
 
 def _with_dim(config: Config, d: int) -> Config:

@@ -23,6 +23,10 @@ def preflight(jobs: Sequence[Job], here: bool = True) -> None:
         with numerics(job.config):
             requirements.check_start(job.config, job.problem, job.learner)
             job.study.check(job)
+    for job in _one_each(jobs, lambda j: (j.learner, j.shallower and j.shallower.learner)):
+        if job.shallower:
+            with numerics(job.config):
+                requirements.check_growth(job.shallower.learner, job.learner)
     local = jobs if here else []
     for job in _one_each(
         local, lambda j: (j.config.train.batch_size, replicas.device_count(j.config))
@@ -30,7 +34,9 @@ def preflight(jobs: Sequence[Job], here: bool = True) -> None:
         used, size = replicas.device_count(job.config), job.config.train.batch_size
         if size % jax.device_count():
             warn(f"train.batch_size={size} divides among {used} of {jax.device_count()} devices.")
-    for job in _one_each(local, lambda j: (j.learner, j.config.train, j.config.eval)):
+    for job in _one_each(
+        local, lambda j: (j.learner, j.config.train, j.config.eval, j.config.refine)
+    ):
         with numerics(job.config):
             requirements.check_memory(_per_device(job.config), job.problem, job.learner)
     for job in _one_each(jobs, lambda j: (j.problem, j.config.train, j.config.queries)):

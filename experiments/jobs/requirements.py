@@ -5,12 +5,16 @@ from typing import Any
 
 import jax
 import numpy as np
+from flax import nnx
 
 from uat_jax import Measure, law_violations
 from uat_jax.capabilities import capabilities
+from uat_jax.errors import ArgumentError
 from uat_jax.laws import LAWS
+from uat_jax.refinement import grow
 
 from ..errors import InputError, describe, warn
+from ..refinement.examples import recipe_for
 from ..settings.config import Config
 from ..store.checkpoints import require_orbax
 from ..system import memory
@@ -61,6 +65,15 @@ def check_start(config: Config, problem: Problem, learner: Learner) -> None:
         )
     if config.train.init == "construction":
         constructed.check(config, problem, learner)
+    if config.refines:
+        recipe_for(config, problem, learner)
+
+
+def check_growth(shallow: Learner, deep: Learner) -> None:
+    try:
+        nnx.eval_shape(lambda: grow(shallow.untrained(0), deep.untrained(0)))
+    except ArgumentError as error:
+        raise InputError(f"refine.grow_from: {error}") from error
 
 
 def check_memory(config: Config, problem: Problem, learner: Learner) -> None:
@@ -77,6 +90,14 @@ def check_memory(config: Config, problem: Problem, learner: Learner) -> None:
     batch = jax.eval_shape(lambda: jax.tree.map(lambda leaf: leaf[0], batches()))
     needed = state + memory.peak_bytes(jax.grad(learner.loss, has_aux=True), learner.shapes, batch)
     memory.require(needed, "Training", keys)
+
+    if config.refines:
+        rows, tokens = config.refine.batch_size, recipe_for(config, problem, learner).tokens
+        # Copies of the Jacobian and of its Gram matrix, and one context's activations in float64.
+        needed = 3 * 8 * rows * (learner.parameters + min(rows, learner.parameters)) + (
+            2 * needed * tokens // (config.train.tokens * config.train.batch_size)
+        )
+        memory.require(needed, "Refinement", f"refine.batch_size, refine.tokens, {sizes_of_model}")
 
     n = max(sizes(config, problem))
     m, count = query_count(config.eval, problem.target, n), contexts_at_once(n)

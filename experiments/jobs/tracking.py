@@ -45,8 +45,23 @@ class Tracker:
                 logged = {"train/rmse": row["rmse"], "train/rel_rmse": row["rel_rmse"]}
                 self.run.log(logged, step=row["step"])
 
+    def refinement(self, log: pd.DataFrame) -> None:
+        """Logs the validations that have not been logged, after the steps of training."""
+        if self.run is None:
+            return
+        with self._guarded():
+            steps = log.step + self.job.config.train.steps
+            new = log.assign(step=steps, best=log.validation.cummin())[steps >= self._next_step]
+            for row in new.to_dict("records"):
+                logged = {f"refine/{key}": row[key] for key in ("validation", "best", "leg")}
+                self.run.log(logged, step=row["step"])
+                self._next_step = row["step"] + 1
+
     def results(self) -> None:
         self.curve(lambda first: self.job.run.curve()[first:])
+        if self.run is not None and self.job.config.refines:
+            with self._guarded():
+                self.refinement(self.job.run.refinement())
         if self.run is None:
             return
         rows = [row for finding in self.job.findings for row in finding["rows"]]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, PositiveFloat, PositiveInt
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from ..errors import InputError
 from .cluster import Cluster
@@ -14,7 +14,7 @@ from .schema import STRICT, parse
 Queries = Literal["atoms", "domain"]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 
-_SELECTABLE = ("model", "optimizer", "train", "adversary", "construction", "append_time")
+_SELECTABLE = ("model", "optimizer", "train", "refine", "adversary", "construction", "append_time")
 
 
 class _Section(BaseModel):
@@ -51,6 +51,22 @@ class Construction(_Section):
     contexts: PositiveInt
     starts: PositiveInt
     steps: PositiveInt
+
+
+class Refine(_Section):
+    """The stage after first-order training. docs/refinement.md explains each key."""
+
+    name: Literal["none", "gauss_newton"] = "none"
+    required: bool = True
+    steps: Annotated[int, Field(gt=0, le=10**7)] | None = None
+    batch_size: Annotated[int, Field(gt=0, le=2**14)] = 128
+    starts: Annotated[NonNegativeInt, Field(le=2**10)] = 5
+    grow_from: PositiveInt | None = None
+    domain_share: Annotated[float, Field(ge=0, le=1)] | None = None
+    tokens: PositiveInt | None = None
+    baseline_factor: Annotated[float, Field(gt=0, le=100)] = 2
+    reference_parameters: Annotated[int, Field(gt=0, le=10**6)] | None = None
+    max_parameters: PositiveInt = 20_000
 
 
 class Eval(_Section):
@@ -130,10 +146,21 @@ class Config(_Section):
     study: Component
     case: str | None
     error_figures: bool
+    refine: Refine = Refine()
 
     @property
     def folder(self) -> Path:
         return Path(self.output_dir).expanduser()
+
+    @property
+    def refines(self) -> bool:
+        return self.refine.name != "none"
+
+    @property
+    def grows(self) -> bool:
+        """Whether one start of the refinement is the same run at a smaller depth."""
+        depth = self.refine.grow_from
+        return self.refines and depth is not None and depth < self.model.get("depth", 0)
 
 
 def validate(settings: Mapping[str, Any]) -> Config:
@@ -151,6 +178,8 @@ def validate(settings: Mapping[str, Any]) -> Config:
             f"train.parts={config.train.parts} must divide train.batch_size="
             f"{config.train.batch_size}. Set train.parts=1, which gives the same gradient."
         )
+    if not config.refines:
+        config = config.model_copy(update={"refine": Refine()})
     if config.cluster.wants_gpus and config.accelerator == "any":
         config = config.model_copy(update={"accelerator": "gpu"})
     return config.model_copy(update={g: complete(g, getattr(config, g)) for g in GROUPS})

@@ -5,6 +5,7 @@ tests/test_release.py holds the released names. A `config` here is a `Config` as
 """
 
 import hashlib
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -18,7 +19,13 @@ NUMERICS = 1
 _TRAINING = {"seed", "masked", "queries", "x64", "precision", "append_time"}
 _TRAINING |= {"target", "data", "model", "optimizer", "train"}
 # Keys in those sections that cannot change what is trained.
-COSMETIC = ("target.label", "target.default_dim", "train.checkpoint_seconds")
+COSMETIC = (
+    "target.label",
+    "target.default_dim",
+    "train.checkpoint_seconds",
+    "refine.required",
+    "refine.max_parameters",
+)
 # Training options that format 1 began without. Off, they stay out of a run's name.
 OFF = {
     "append_time": False,
@@ -26,6 +33,7 @@ OFF = {
     "train.init": "random",
     "train.loss": "rmse",
     "train.parts": 1,
+    "refine.name": "none",
 }
 # Arguments that a constructor gained later. At their defaults they stay out of the settings.
 ADDED_ARGUMENTS = {
@@ -52,7 +60,10 @@ def run_settings(
         sections.add("adversary")
     if config["train"]["init"] == "construction":
         sections.add("construction")
+    if config["refine"]["name"] != "none":
+        sections.add("refine")
     flat = flatten({name: section for name, section in config.items() if name in sections})
+    flat["refine.name"] = config["refine"]["name"]
     settings = {key: value for key, value in flat.items() if key not in COSMETIC}
     for group, files in code.items():
         settings |= {f"{group}.function": files.name, f"{group}.source": _source_digest(files)}
@@ -66,6 +77,8 @@ def run_settings(
 def hashed(settings: Settings) -> dict[str, Any]:
     """Those of a run's settings that make its name."""
     in_use = {k: v for k, v in settings.items() if k not in OFF or OFF[k] != v}
+    if (in_use.get("refine.grow_from") or math.inf) >= in_use.get("model.depth", 0):
+        in_use.pop("refine.grow_from", None)  # The run is not deep enough to grow from it.
     if "data.contents" not in in_use:
         return in_use
     # The contents say all, wherever and however the file was saved.
@@ -78,6 +91,11 @@ def run_name(settings: Settings) -> str:
     words = f"{settings['target.name']}-{settings['model.name']}{depth}-seed{settings['seed']}"
     safe = re.sub(r"[^\w.-]", "_", words)[:100]
     return f"{safe}-{digest(hashed(settings))}"
+
+
+def unrefined(settings: Settings) -> dict[str, Any]:
+    """The settings of the run that ends where this one's refinement begins."""
+    return {key: value for key, value in settings.items() if not key.startswith("refine.")}
 
 
 def eval_settings(config: Settings, halved: bool) -> dict[str, Any]:

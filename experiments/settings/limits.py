@@ -11,6 +11,7 @@ _LARGEST = {
     "model.depth": 256,
     "target.depth": 256,
     "train.tokens": 2**24,
+    "refine.tokens": 2**24,
     "eval.sizes": 2**24,
     "eval.contexts": 2**24,
     "adversary.starts": 2**16,

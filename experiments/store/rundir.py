@@ -1,6 +1,7 @@
 """One run's folder. docs/run-folders.md describes the format."""
 
 import hashlib
+import shutil
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -32,6 +33,7 @@ class RunDir:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.checkpoints = Checkpoints(path / "checkpoints")
+        self.refinement_checkpoints = Checkpoints(path / "checkpoints" / "refinement")
 
     def manifest(self) -> dict[str, Any]:
         """The manifest, or nothing if the run has not started."""
@@ -108,11 +110,28 @@ class RunDir:
         with suppress(OSError):  # The disk may be full, and training can go on.
             self._set(seconds=round(self.manifest().get("seconds", 0) + seconds, 2))
 
-    def finish(self, params: Any, curve: np.ndarray) -> None:
+    def finish(
+        self,
+        params: Any,
+        curve: np.ndarray,
+        refinement: pd.DataFrame | None = None,
+        borrowed_seconds: float = 0,
+    ) -> None:
+        """`borrowed_seconds` are those of the other runs that a refinement started from."""
         checksum = self.checkpoints.save_model(params)
+        if refinement is not None:
+            files.write(self.path / "refinement.csv", refinement.to_csv(index=False))
+            self._set(validations=len(refinement), borrowed_seconds=round(borrowed_seconds, 2))
         files.write(self.path / "curve.csv", curve_table(curve).to_csv(index=False))
         self._set(status="finished", checksum=checksum)
         self.checkpoints.drop_progress()
+        shutil.rmtree(self.refinement_checkpoints.folder, ignore_errors=True)
+
+    @property
+    def cost(self) -> float:
+        """The seconds of training, with those of the runs that it started from."""
+        manifest = self.manifest()
+        return manifest.get("seconds", 0) + manifest.get("borrowed_seconds", 0)
 
     def model(self, shapes: Any) -> Any:
         """The trained parameters, in the structure of `shapes`."""
@@ -143,6 +162,18 @@ class RunDir:
         if len(curve) != self.manifest()["settings"]["train.steps"]:
             raise DamagedFile(path, _RESTORE)
         return curve
+
+    def refinement(self) -> pd.DataFrame:
+        """The log of a refined run: a row for each validation."""
+        path = self.path / "refinement.csv"
+        types = {"step": int, "leg": int, "start": str, "pace": str, "validation": float}
+        try:
+            log = pd.read_csv(path, usecols=list(types), dtype=types)
+        except (FileNotFoundError, ValueError) as error:
+            raise DamagedFile(path, _RESTORE) from error
+        if len(log) != self.manifest().get("validations") or log.isna().any(axis=None):
+            raise DamagedFile(path, _RESTORE)
+        return log
 
     def save_evaluation(self, name: str, evaluation: dict[str, Any]) -> None:
         files.write_json(self.path / "evaluations" / f"{name}.json", evaluation)

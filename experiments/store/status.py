@@ -129,6 +129,8 @@ class _Folder:
         notes = []
         if run.finished:
             notes.append("trained")
+        elif step := run.refinement_checkpoints.last_step():
+            notes.append(f"saved at step {step} of refinement")
         elif step := run.checkpoints.last_step():
             notes.append(f"saved at step {step}")
         notes += [f"{path} is damaged" for path in run.damaged(entry.evaluations)]

@@ -95,8 +95,10 @@ class Learner:
                 (jnp.arange(len(batches.y)), batches),
             )
 
+        self.make = make
         self.untrained = lambda seed: make(nnx.Rngs(stream(seed, INIT)))
         self.graph, self.shapes = nnx.split(nnx.eval_shape(lambda: self.untrained(0)))
+        self.parameters = sum(leaf.size for leaf in jax.tree.leaves(self.shapes))
         self._packing = packing = Packing(self.shapes)
         self.start = start
         self.params = jit(lambda state: packing.unpack(state.stacks))

@@ -22,7 +22,7 @@ from ..system.compilation import jit
 from ..user.function import UserFunction
 
 # Separate streams of random numbers, so that no seed trains on what is evaluated.
-INIT, TRAIN, EVAL, ADVERSARY, CONSTRUCTION, STUDY = range(6)
+INIT, TRAIN, EVAL, ADVERSARY, CONSTRUCTION, STUDY, REFINEMENT = range(7)
 
 
 def stream(seed: int | Array, purpose: int) -> PRNGKeyArray:

@@ -1,4 +1,4 @@
-"""Contexts for choosing settings, which are neither trained on nor reported."""
+"""Contexts for choosing settings and iterates. No reported error is measured on them."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -44,6 +44,36 @@ class Half(Dataset):
                 "to report on. Raise data.holdout, or lower train.tokens."
             )
         return size
+
+
+class Part(Dataset):
+    """A dataset that trains on four fifths of its training data, or else on the other fifth."""
+
+    def __init__(self, dataset: Dataset, fitted: bool) -> None:
+        vars(self).update(vars(dataset))
+        atoms, starts, sizes = self._train
+        if not self._whole:
+            cut = sizes - sizes // 5
+            starts, sizes = (starts, cut) if fitted else (starts + cut, sizes - cut)
+        else:
+            shuffled = np.random.default_rng(0).permutation(len(sizes))
+            cut = len(sizes) - max(len(sizes) // 5, 1)
+            chosen = shuffled[:cut] if fitted else shuffled[cut:]
+            starts, sizes = starts[chosen], sizes[chosen]
+        if sizes.any():  # Otherwise there is too little to divide, and both parts have it all.
+            self._train = Pool(atoms, starts, sizes)
+
+
+@cached
+def training_parts(problem: Problem) -> tuple[Problem, Problem]:
+    """The problem to fit, and the one to validate on. An endless stream serves as both."""
+    if not isinstance(source := problem.source, Dataset):
+        return problem, problem
+    fitted, validating = (Part(source, fitted) for fitted in (True, False))
+    return (
+        Problem(fitted, problem.target, problem.masked),
+        Problem(validating, problem.target, problem.masked),
+    )
 
 
 @cached

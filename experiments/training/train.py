@@ -1,8 +1,6 @@
 """Training: scans of steps on the device, with checkpoints between them."""
 
-import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -11,7 +9,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Float
 
-from ..errors import RunError, describe, warn
+from ..errors import RunError
 from ..settings.config import Config
 from ..store.checkpoints import Checkpoints
 from ..system import interrupts
@@ -20,6 +18,7 @@ from .adversary import Memory, adversary_for
 from .learner import Learner, State
 from .problem import Example, Problem
 from .replicas import Replicas
+from .saving import Saver
 
 # Per step: the batch's RMSE before the update, and the RMS of its targets.
 Curve = Float[np.ndarray, "steps 2"]
@@ -50,20 +49,11 @@ def train(
     steps, scan, replicas = config.train.steps, steps_per_scan(config), Replicas(config)
     memory = adversary.empty_memory() if adversary else None
     state, memory, curve = _begin(config, problem, learner, memory, checkpoints)
-    state, saved_at = replicas.replicate(state), time.monotonic()
+    state, saver = replicas.replicate(state), Saver(checkpoints, config.train.checkpoint_seconds)
 
     def advance(batches: Example, count: int) -> tuple[State, Curve]:
         after, errors = replicas.replicate(learner.advance(state, replicas.split(batches), count))
         return after, np.asarray(errors)[:count]
-
-    def save_if_due(stopping: bool) -> None:
-        nonlocal saved_at
-        if stopping or time.monotonic() - saved_at >= config.train.checkpoint_seconds:
-            try:
-                checkpoints.save_progress((state, memory), curve)
-            except Exception as error:  # There may be space again by the next one.
-                warn(f"step {len(curve)} could not be saved; check the disk. {describe(error)}")
-            saved_at = time.monotonic()
 
     with interrupts.held():
         while len(curve) < steps:
@@ -77,10 +67,7 @@ def train(
             _require_finite(errors, step)
             report(curve)
             if len(curve) < steps:
-                number = processes.stop_signal()
-                processes.lead(partial(save_if_due, bool(number)))
-                if number:
-                    raise interrupts.Interrupted(number)
+                saver.after_scan((state, memory), curve)
 
         # The curve never sees the last update, so one more batch judges it.
         last = advance(problem.batches(config, steps, scan), 1)[1]

@@ -1,0 +1,2 @@
+# A run ends with first-order training.
+name: none

@@ -1,0 +1,1 @@
+"""`refine=gauss_newton`: the stage after first-order training."""

@@ -1,0 +1,87 @@
+"""Whether a run can be refined, and how its steps are divided."""
+
+import math
+from typing import NamedTuple
+
+import jax
+
+from uat_jax.refinement import Pace
+
+from ..settings.config import Config
+from ..training.learner import Learner
+
+# Bold steps win where the error can become small, and cautious ones where it cannot.
+PACES = {
+    "bold": Pace(damping=0.05, momentum=0.9),
+    "coasting": Pace(damping=0.3, momentum=0.98, longest_step=0.08),
+    "cautious": Pace(damping=10.0, momentum=0.9),
+}
+TRAINED, GROWN, BEST = "trained", "grown", "best"
+
+# The rounds of a refinement, and each one's share of its steps.
+STARTS, PACING, DESCENT, FINISH = range(4)
+_SHARES = {STARTS: 0.3, PACING: 0.15, DESCENT: 0.18, FINISH: 0.37}
+
+
+class Leg(NamedTuple):
+    """One whole schedule of Gauss–Newton steps.
+
+    Attributes:
+        start: `TRAINED`, `GROWN`, the number of a new start, or `BEST`: the best iterate when the
+            round began.
+        pace: A key of `PACES`, or `BEST`: the one that ended lowest in the round `PACING`.
+    """
+
+    round: int
+    start: str | int
+    pace: str
+    steps: int
+
+
+def obstacle(config: Config, learner: Learner) -> str | None:
+    """Why the run cannot be refined, with the remedy, or None."""
+    if config.train.adversarial:
+        return "train.adversarial=true has a loss that is no sum of squares. Set it to false"
+    if config.train.loss != "rmse":
+        return f"train.loss={config.train.loss} is no sum of squares. Set train.loss=rmse"
+    if learner.parameters > config.refine.max_parameters:
+        return (
+            f"the model has {learner.parameters:,} parameters, and refine.max_parameters is "
+            f"{config.refine.max_parameters:,}. Raise that"
+        )
+    if (device := _device(config)) not in ("cpu", "gpu"):
+        return f"it needs float64, which a {device.upper()} lacks. Use a CPU or a GPU"
+    return None
+
+
+def _device(config: Config) -> str:
+    return jax.default_backend() if config.accelerator == "any" else config.accelerator
+
+
+def total_steps(config: Config, parameters: int) -> int:
+    """The steps of all the legs together, before rounding."""
+    settings = config.refine
+    steps: float = settings.steps or 2 * config.train.steps
+    if settings.reference_parameters:  # A step's cost is proportional to the parameters.
+        steps *= settings.reference_parameters / parameters
+    if "depth" not in config.model:
+        steps *= settings.baseline_factor
+    return math.ceil(steps)
+
+
+def legs(config: Config, parameters: int) -> list[Leg]:
+    starts: list[tuple[str | int, str]] = [(TRAINED, "bold")]
+    starts += [(GROWN, "bold")] * config.grows
+    starts += [(number, "bold") for number in range(config.refine.starts)]
+    rounds = {
+        STARTS: starts,
+        PACING: [(BEST, pace) for pace in PACES],
+        DESCENT: [(BEST, BEST)],
+        FINISH: [(BEST, BEST)],
+    }
+    total = total_steps(config, parameters)
+    return [
+        Leg(number, start, pace, max(1, round(_SHARES[number] * total / len(entries))))
+        for number, entries in rounds.items()
+        for start, pace in entries
+    ]

@@ -1,0 +1,32 @@
+"""When a long loop saves a checkpoint, and when it stops."""
+
+import time
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..errors import describe, warn
+from ..store.checkpoints import Checkpoints
+from ..system import interrupts
+from . import processes
+
+
+class Saver:
+    def __init__(self, checkpoints: Checkpoints, seconds: float) -> None:
+        self._checkpoints, self._seconds, self._saved_at = checkpoints, seconds, time.monotonic()
+
+    def after_scan(self, state: Any, curve: np.ndarray) -> None:
+        """Saves if it is time to, or if a signal has come. A signal then ends the loop."""
+        number = processes.stop_signal()
+        processes.lead(partial(self._save_if_due, state, curve, bool(number)))
+        if number:
+            raise interrupts.Interrupted(number)
+
+    def _save_if_due(self, state: Any, curve: np.ndarray, stopping: bool) -> None:
+        if stopping or time.monotonic() - self._saved_at >= self._seconds:
+            try:
+                self._checkpoints.save_progress(state, curve)
+            except Exception as error:  # There may be space again by the next one.
+                warn(f"step {len(curve)} could not be saved; check the disk. {describe(error)}")
+            self._saved_at = time.monotonic()

@@ -1,0 +1,192 @@
+"""Stochastic Gauss–Newton with momentum, for any sum of squares.
+
+With r the N residuals of a batch, J their Jacobian and v the last step, the next step minimises
+
+    ‖r + J Δ‖² / N + λ ‖Δ − momentum · v‖².
+
+This is the update of SPRING (Goldshlager, Abrahamsen and Lin, arXiv 2401.10190). Its linear system
+has the size of the batch, so a step's cost is linear in the number of parameters.
+
+The damping λ is a multiple of the mean squared residual. Steps therefore stay long as the error
+falls, and the error of a batch stays far above what the parameters can reach, until the end of the
+schedule shortens them. A rule that accepts only steps that help, as in Levenberg–Marquardt, ends
+much higher on transformers.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+from jax.scipy.linalg import cho_factor, cho_solve
+from jaxtyping import Float
+
+from ..arrays import default_float, einsum, require_positive
+from ..errors import ArgumentError
+
+# (parameters, one example) ↦ its residuals, in an array of any shape.
+Residual = Callable[[Any, Any], Array]
+
+_ANNEALING = 0.8  # the share of the schedule over which the steps shrink to 0
+_ROUNDING = 1e-14  # of a Gram matrix's diagonal: less damping could make it indefinite
+
+
+class Pace(NamedTuple):
+    """How boldly Gauss–Newton steps.
+
+    Attributes:
+        damping: λ, as a multiple of the mean squared residual. Raise it if the residuals cannot
+            become small.
+        momentum: The share of the last step that the next one starts from.
+        longest_step: The largest norm of a step, in units of the parameters.
+    """
+
+    damping: Float[Array, ""] | float = 0.05
+    momentum: Float[Array, ""] | float = 0.9
+    longest_step: Float[Array, ""] | float = 0.15
+
+
+class State(NamedTuple):
+    """The parameters as one vector, the last step, and a running mean of the squared residuals."""
+
+    position: Float[Array, " parameters"]
+    velocity: Float[Array, " parameters"]
+    mean_square: Float[Array, ""]
+
+    @classmethod
+    def at(cls, position: Float[Array, " parameters"]) -> "State":
+        return cls(position, jnp.zeros_like(position), jnp.zeros((), position.dtype))
+
+
+def least_squares(
+    residual: Residual,
+    params: Any,
+    examples: Any,
+    *,
+    steps: int = 1000,
+    pace: Pace | None = None,
+    seed: int = 0,
+) -> Any:
+    """The parameters that minimise the mean of `residual(params, example) ** 2`. Needs float64.
+
+    Args:
+        residual: A function of the parameters and one example, which `jax.grad` can go through.
+        params: Where to start: a pytree of float arrays.
+        examples: A pytree whose leading axis is the examples, all used at every step. Or a
+            function of a random key that draws such a batch, of about 128 residuals.
+        steps: The length of the schedule. All are taken.
+        pace: The damping, the momentum and the longest step.
+        seed: Fixes the keys that `examples` gets, if it is a function.
+
+    Returns:
+        The last iterate, in the structure of `params`.
+
+    Example:
+        >>> import jax
+        >>> import jax.numpy as jnp
+        >>> from uat_jax.refinement import least_squares
+        >>> with jax.enable_x64(True):
+        ...     x = jnp.linspace(0, 1, 9)
+        ...     residual = lambda rate, xy: jnp.exp(rate * xy[0]) - xy[1]
+        ...     print(f"{least_squares(residual, 0.0, (x, 2**x), steps=200):.10f}")  # log 2
+        0.6931471806
+    """
+    require_float64()
+    require_positive(steps=steps)
+    position, unravel = ravel_pytree(in_float64(params))
+
+    def advance(i: Array, state: State) -> State:
+        batch = (
+            examples(jax.random.fold_in(jax.random.key(seed), i))
+            if callable(examples)
+            else examples
+        )
+        return step(residual, unravel, state, batch, pace or Pace(), i / steps)[0]
+
+    return unravel(jax.lax.fori_loop(0, steps, advance, State.at(position)).position)
+
+
+def step(
+    residual: Residual,
+    unravel: Callable[[Array], Any],
+    state: State,
+    batch: Any,
+    pace: Pace,
+    progress: Float[Array, ""] | float,
+    at_once: int | None = None,
+) -> tuple[State, Float[Array, " examples"]]:
+    """One step, and each example's mean squared residual before it.
+
+    An example whose residual or gradient is not finite counts as fitted.
+
+    Args:
+        unravel: Makes the parameters of `state.position`.
+        progress: How far the schedule has come, from 0 up to 1.
+        at_once: The most examples to differentiate together, which bounds the memory.
+    """
+    linearize = partial(_linearize, residual, unravel(state.position))
+    count = len(jax.tree.leaves(batch)[0])
+    if at_once is None or at_once >= count:
+        residuals, jacobian = jax.vmap(linearize)(batch)
+    else:
+        residuals, jacobian = jax.lax.map(linearize, batch, batch_size=at_once)
+    r, jacobian = residuals.ravel(), jacobian.reshape(residuals.size, -1)
+
+    now = (r**2).mean()
+    mean_square = jnp.where(state.mean_square > 0, (state.mean_square + now) / 2, now)
+    rate = jnp.minimum((1 - progress) / _ANNEALING, 1)
+    damping = len(r) * pace.damping * mean_square / rate**4
+    coasting = pace.momentum * state.velocity
+    ahead = r + einsum("np,p->n", jacobian, coasting)
+    velocity = coasting - rate * _damped_solution(jacobian, ahead, damping)
+    length = jnp.linalg.norm(velocity)
+    velocity *= jnp.where(length > pace.longest_step, pace.longest_step / length, 1)
+    velocity = jnp.where(jnp.isfinite(length), velocity, 0)
+    return State(state.position + velocity, velocity, mean_square), (residuals**2).mean(1)
+
+
+def _linearize(
+    residual: Residual, params: Any, example: Any
+) -> tuple[Float[Array, " residuals"], Float[Array, "residuals parameters"]]:
+    values, pullback = jax.vjp(lambda params: jnp.ravel(residual(params, example)), params)
+    directions = jnp.eye(len(values), dtype=values.dtype)
+    jacobian = jax.vmap(lambda direction: ravel_pytree(pullback(direction))[0])(directions)
+    is_finite = jnp.isfinite(values + jacobian.sum(1))
+    values = jnp.where(is_finite, values, 0).astype(jacobian.dtype)
+    return values, jnp.where(is_finite[:, None], jacobian, 0)
+
+
+def _damped_solution(
+    jacobian: Float[Array, "n p"], r: Float[Array, " n"], damping: Float[Array, ""]
+) -> Float[Array, " p"]:
+    """(JᵀJ + damping)⁻¹ Jᵀr, which is Jᵀ(JJᵀ + damping)⁻¹ r: by the smaller of the two systems."""
+
+    def solve(gram: Array, right: Array) -> Array:
+        shift = damping + _ROUNDING * jnp.diag(gram)
+        return cho_solve(cho_factor(gram + jnp.diag(shift)), right)
+
+    n, p = jacobian.shape
+    if p < n:
+        return solve(einsum("np,nq->pq", jacobian, jacobian), einsum("np,n->p", jacobian, r))
+    return einsum("np,n->p", jacobian, solve(einsum("np,mp->nm", jacobian, jacobian), r))
+
+
+def in_float64(tree: Any) -> Any:
+    """The tree with its floats widened. JAX must have float64 enabled."""
+
+    def widen(leaf: Any) -> Array:
+        array = jnp.asarray(leaf)
+        return array.astype(jnp.float64) if jnp.issubdtype(array.dtype, jnp.floating) else array
+
+    return jax.tree.map(widen, tree)
+
+
+def require_float64() -> None:
+    if default_float() != jnp.float64:
+        raise ArgumentError(
+            "Gauss–Newton squares the Jacobian's condition number, so it needs float64. Call it "
+            "inside `with jax.enable_x64(True):`."
+        )
