@@ -26,7 +26,7 @@ from ..training.train import steps_per_scan
 
 _DOMAIN_SHARE, _DOMAIN_TOKENS = 0.75, 8
 _HARD_SHARE = 0.25  # of the contexts from all of Ω: those that are near a hard one
-_HARD_CONTEXTS = 64
+_HARD_CONTEXTS = 512
 _VALIDATION_CONTEXTS = 512
 
 
@@ -81,8 +81,8 @@ class Examples:
 
     def __init__(self, problem: Problem, recipe: Recipe) -> None:
         self.recipe, self._problem = recipe, training_parts(problem)[0]
-        sizes = problem.d, recipe.tokens
-        self._space = space = SearchSpace(*sizes, problem.masked, recipe.queries, heavy_query=False)
+        # An atom may have any weight, so even the worst query at an atom may lie anywhere.
+        space = SearchSpace(problem.d, recipe.tokens, problem.masked, "domain")
         self._draw = jit(partial(_draw, problem.target, space, recipe))
         self._anywhere = jit(lambda key: jax.vmap(space.draw)(space.noise(key, _HARD_CONTEXTS)))
 
@@ -97,15 +97,12 @@ class Examples:
         return self._draw(self._problem.sampler, seed, first, hard)
 
     def hardest(
-        self, places: Coordinates | None, squares: Float[np.ndarray, "steps examples"]
-    ) -> Coordinates | None:
-        """The contexts whose errors stood out most in their own batches."""
-        if places is None:
-            return None
-        typical = np.median(squares, axis=1, keepdims=True) + np.finfo(float).tiny
-        standing = np.log1p(squares[:, : self.recipe.from_domain] / typical)
-        rows = np.resize(np.argsort(-standing, axis=None, kind="stable"), _HARD_CONTEXTS)
-        where = np.unravel_index(rows, standing.shape)
+        self, places: Coordinates, squares: Float[np.ndarray, "steps examples"]
+    ) -> Coordinates:
+        """Those of the batches' contexts from all of Ω that have the largest errors."""
+        squares = squares[:, : self.recipe.from_domain]
+        rows = np.resize(np.argsort(-squares, axis=None, kind="stable"), _HARD_CONTEXTS)
+        where = np.unravel_index(rows, squares.shape)
         return jax.tree.map(lambda leaf: np.asarray(leaf)[where], places)
 
 

@@ -10,10 +10,11 @@ from uat_jax.refinement import Pace
 from ..settings.config import Config
 from ..training.learner import Learner
 
-# Bold steps win where the error can become small, and cautious ones where it cannot.
+# Bold steps leave a start fastest. Then fine ones win where the error can become small, and
+# cautious ones where it cannot.
 PACES = {
     "bold": Pace(damping=0.05, momentum=0.9),
-    "coasting": Pace(damping=0.3, momentum=0.98, longest_step=0.08),
+    "fine": Pace(damping=0.005, momentum=0.93, longest_step=0.05),
     "cautious": Pace(damping=10.0, momentum=0.9),
 }
 TRAINED, GROWN, BEST = "trained", "grown", "best"

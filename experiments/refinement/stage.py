@@ -27,7 +27,7 @@ from ..training.train import Curve
 from . import plan
 from .examples import examples_for, recipe_for, validation_examples
 from .plan import BEST, GROWN, PACES, TRAINED, Leg
-from .stepper import Position, stepper_for
+from .stepper import Position, at_rest, stepper_for
 
 
 class Progress(NamedTuple):
@@ -37,6 +37,7 @@ class Progress(NamedTuple):
         curve: That of first-order training.
         borrowed_seconds: What that took, if another run did it.
         state: That of the leg under way.
+        hard: The contexts that the round trains near, if it trains on all of Ω.
         origin, best: The best iterate when the round began, and so far.
         errors: The validation error of the trained model, then after each scan; NaN until then.
     """
@@ -109,22 +110,27 @@ class Refinement:
         leg = self._legs[scan.leg]
         if scan.first == 0:
             if scan.leg and leg.round != self._legs[scan.leg - 1].round:
-                progress = progress._replace(origin=progress.best)
-            progress = progress._replace(state=_at_rest(self._start(leg, progress, shallow)))
-        batches, places = self._examples.batches(self._config.seed, scan.done, progress.hard)
+                progress = progress._replace(origin=progress.best, hard=self._hard(progress, scan))
+            progress = progress._replace(state=at_rest(self._start(leg, progress, shallow)))
+        batches = self._examples.batches(self._config.seed, scan.done, progress.hard)[0]
         pace = PACES[self._pace(leg, progress)]
-        state, squares = self._stepper.advance(
-            progress.state, batches, pace, scan.first, scan.count, leg.steps
-        )
+        schedule = scan.first, scan.count, leg.steps
+        state = self._stepper.advance(progress.state, batches, pace, *schedule)
         errors = progress.errors.copy()
         errors[index + 1] = self._error(state.position)
         is_best = errors[index + 1] < errors[: index + 1].min()
-        return progress._replace(
-            state=state,
-            hard=self._examples.hardest(places, squares),
-            best=state.position if is_best else progress.best,
-            errors=errors,
-        )
+        best = state.position if is_best else progress.best
+        return progress._replace(state=state, best=best, errors=errors)
+
+    def _hard(self, progress: Progress, scan: Scan) -> Coordinates | None:
+        """The worst contexts of the best iterate, which a whole round then trains near.
+
+        An iterate within a leg is noisy, and its worst contexts say little about the leg's end.
+        """
+        batches, places = self._examples.batches(self._config.seed, scan.done, progress.hard)
+        if places is None:
+            return None
+        return self._examples.hardest(places, self._stepper.squares(progress.best, batches))
 
     def _start(self, leg: Leg, progress: Progress, shallow: Any) -> Position:
         if leg.start in (TRAINED, BEST):  # In the first round, the origin is the trained model.
@@ -156,7 +162,7 @@ class Refinement:
         hard = self._examples.first_hard(self._config.seed)
         errors = np.full(len(self._scans) + 1, np.nan)
         return Progress(
-            curve, np.array(seconds, float), _at_rest(position), hard, position, position, errors
+            curve, np.array(seconds, float), at_rest(position), hard, position, position, errors
         )
 
     def _log(self, progress: Progress) -> pd.DataFrame:
@@ -181,7 +187,3 @@ def _scans(legs: list[Leg], longest: int) -> list[Scan]:
 
 def _validated(progress: Progress) -> int:
     return int((~np.isnan(progress.errors)).sum())
-
-
-def _at_rest(position: Any) -> State:
-    return State(position, np.zeros_like(position), np.zeros(()))  # type: ignore[arg-type]

@@ -49,11 +49,16 @@ class Stepper:
 
     def advance(
         self, state: State, batches: Example, pace: Pace, first: int, count: int, steps: int
-    ) -> tuple[State, Float[np.ndarray, "count examples"]]:
-        """`count` steps from `first` on, of a schedule of `steps`, and their squared errors."""
+    ) -> State:
+        """`count` steps from `first` on, of a schedule of `steps`."""
         with jax.enable_x64(True):
-            state, squares = jax.device_get(self.scan(state, batches, pace, first, count, steps))
-        return state, squares[:count]
+            return jax.device_get(self.scan(state, batches, pace, first, count, steps)[0])
+
+    def squares(self, position: Position, batches: Example) -> Float[np.ndarray, "steps examples"]:
+        """The squared errors at a position. Steps of length 0 cost less than another program."""
+        count, still = len(batches.y), Pace(longest_step=0.0)
+        with jax.enable_x64(True):
+            return np.asarray(self.scan(at_rest(position), batches, still, 0, count, count)[1])
 
     def _scan(
         self, state: State, batches: Example, pace: Pace, first: Array, count: Array, steps: Array
@@ -75,3 +80,7 @@ class Stepper:
 
 
 stepper_for = cached(Stepper)
+
+
+def at_rest(position: Any) -> State:
+    return State(position, np.zeros_like(position), np.zeros(()))  # type: ignore[arg-type]
