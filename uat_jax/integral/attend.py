@@ -34,7 +34,8 @@ def attend(
     """Softmax attention against a measure: Σⱼ wⱼ e^{⟨q, kⱼ⟩/√k} vⱼ / Σⱼ wⱼ e^{⟨q, kⱼ⟩/√k}.
 
     A query sees the keys with `key_time <= query_time`, and gets 0 if those hold no mass. The
-    result is differentiable in q, k, v and the weights; the gradient in a weight of 0 is 0.
+    result is differentiable in q, k, v and the weights, by `grad`, `jvp` and `hessian`; the
+    gradient in a weight of 0 is 0.
     A key or value that a query does not see cannot change its output, even if it is NaN.
 
     Args:
@@ -42,7 +43,7 @@ def attend(
         weights: The keys' non-negative masses; uniform by default.
         query_times, key_times: Both or neither.
         method: All are exact to rounding, and "auto" picks the fastest for the shapes.
-            "dense" holds all m × n scores, and alone has forward-mode and second derivatives.
+            "dense" holds all m × n scores, and alone takes `grad` of another derivative.
             "blocked" takes memory linear in the tokens, and "fused" is the same as one kernel, on
             a CPU with a C compiler. "scalar", for k = 1, takes linear time too. "sharded" splits
             the tokens over all devices, and a `Sharded` over a mesh.
@@ -93,7 +94,8 @@ def attend(
     if v.size == 0:
         return jnp.zeros((len(q), *v.shape[1:]), jnp.result_type(q, k, v))
     if method == "auto" and weights is None and cudnn.applies(q, k, v, times):
-        attention = partial(cudnn.attend, causal=times is not None)
+        causal = times is not None
+        attention = partial(cudnn.attend, partial(_in_order, causal=causal), causal)
         return shielded(attention, q, k, v, query_times, key_times)
     method = Sharded.over_all_devices() if method == "sharded" else method
     return _attend(q, k, v, weights, log_weights, query_times, key_times, method)
@@ -149,6 +151,11 @@ def _attend(
 
     q = q * q.shape[2] ** -0.5
     return shielded(attention, q, k, v, query_times, key_times).astype(out_dtype)
+
+
+def _in_order(q: Array, k: Array, v: Array, causal: bool) -> Array:
+    times = jnp.arange(len(k)) if causal else None
+    return _attend(q, k, v, None, None, times, times, "auto")
 
 
 def _compute(context: Context, method: str | Sharded) -> Array:

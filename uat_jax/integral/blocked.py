@@ -21,6 +21,7 @@ from .kernel import (
     empty_shift,
     from_blocks,
     in_blocks,
+    largest,
     merge,
     rescale,
     take,
@@ -110,7 +111,7 @@ def forward(heads: Heads) -> tuple[Sums, None]:
         def add(j: Array, sums: Sums) -> Sums:
             block = jax.tree.map(lambda a: a[j], keys)
             scores = _scores(q, t, block)
-            shift = jnp.maximum(scores.max(-1), lowest)
+            shift = jnp.maximum(largest(scores, -1), lowest)
             p = rescale(scores - shift[..., None])
             return merge(sums, Sums(shift, p.sum(-1), _dot("bmn,bnv->bmv", p, block.v)))
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
-from .kernel import Sums, add_up, empty_shift, in_blocks, rescale, take
+from .kernel import Sums, add_up, empty_shift, in_blocks, largest, rescale, take
 
 Result = TypeVar("Result")
 Move = Callable[[Array], Array]
@@ -53,7 +53,7 @@ def scatter(
 def near_forward(q: Float[Array, "B m"], keys: Keys, mask: Mask) -> Sums:
     def run(to_queries: Move, _: Move) -> Sums:
         scores, _k, values = _scores(q, keys, mask, to_queries)
-        shift = jnp.maximum(scores.max(-1), empty_shift(q.dtype))
+        shift = jnp.maximum(largest(scores, -1), empty_shift(q.dtype))
         p = rescale(scores - shift[..., None])
         return Sums(shift, p.sum(-1), jnp.stack([add_up(p * v, -1) for v in values], -1))
 

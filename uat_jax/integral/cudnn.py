@@ -1,5 +1,9 @@
 """cuDNN's fused attention, for the arguments on which it means the same as `attend`."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -7,6 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from ..arrays import concrete
+from .derivatives import known, linear
 
 
 def available() -> bool:
@@ -39,8 +44,31 @@ def applies(q: Array, k: Array, v: Array, times: tuple[ArrayLike, ArrayLike] | N
     return available()
 
 
-def attend(
+def kernel(
     q: Float[Array, "m H k"], k: Float[Array, "n H k"], v: Float[Array, "n H k"], causal: bool
 ) -> Float[Array, "m H k"]:
     batch = q[None], k[None], v[None]
     return jax.nn.dot_product_attention(*batch, is_causal=causal, implementation="cudnn")[0]
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def attend(portable: Callable[..., Array], causal: bool, q: Array, k: Array, v: Array) -> Array:
+    """cuDNN has only a first derivative in reverse mode. Its equal `portable` gives the others."""
+    return kernel(q, k, v, causal)
+
+
+@attend.defjvp
+def _attend_jvp(portable: Callable[..., Array], causal: bool, qkv: Any, tangents: Any) -> Any:
+    out, pullback = jax.vjp(partial(kernel, causal=causal), *jax.lax.stop_gradient(qkv))
+
+    def gradients(qkv: Any, g: Array) -> Any:
+        return jax.vjp(portable, *qkv)[1](g)
+
+    def push(point: Any, tangents: Any) -> Array:
+        return jax.jvp(portable, point[0], tangents)[1]
+
+    def pull(point: Any, g: Array) -> Any:
+        qkv, pullback = point
+        return known(gradients, pullback(jax.lax.stop_gradient(g)), qkv, g)
+
+    return known(portable, out, *qkv), linear(push, pull, (qkv, pullback), tangents, like=out)

@@ -1,4 +1,4 @@
-"""Runs a kernel under `grad` and `vmap`.
+"""Runs a kernel under `grad`, `jvp` and `vmap`.
 
 A kernel has loops and branches that depend on the data. `grad` cannot go through those loops, and
 `vmap` would run both branches. So the kernel brings its own derivative, and `vmap` only adds to
@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Float, Real
 
 from ..arrays import divide
+from .derivatives import linear
 from .kernel import Cotangents, Heads, Kernel, add_up, from_blocks, in_blocks
 
 
@@ -29,10 +31,21 @@ class Context(NamedTuple):
     key_times: Real[Array, "*batch n"] | None
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
 def apply(kernel: Kernel, contexts: Context) -> Float[Array, "batch m H dv"]:
-    """Attention by a kernel. Its derivative recomputes the scores, and so keeps none."""
+    """Attention by a kernel. Its derivatives recompute the scores, and so keep none."""
     return _forward(kernel, contexts)[0]
+
+
+@apply.defjvp
+def _apply_jvp(kernel: Kernel, primals: tuple[Context], tangents: tuple[Context]) -> Any:
+    out, residuals = _forward(kernel, *primals)
+    push, pull = partial(_tangent, kernel), partial(_backward, kernel)
+    return out, linear(push, pull, residuals, _without_times(*tangents), like=out)
+
+
+def _without_times(contexts: Context) -> Context:
+    return contexts._replace(query_times=None, key_times=None)
 
 
 def _forward(kernel: Kernel, contexts: Context) -> tuple[Array, tuple[Any, ...]]:
@@ -46,7 +59,16 @@ def _forward(kernel: Kernel, contexts: Context) -> tuple[Array, tuple[Any, ...]]
     return out, (contexts, out, saved)
 
 
-def _backward(kernel: Kernel, residuals: tuple[Any, ...], g: Array) -> tuple[Context]:
+def _tangent(kernel: Kernel, residuals: tuple[Any, ...], tangents: Context) -> Array:
+    contexts = residuals[0]
+
+    def attention(moving: Context) -> Array:
+        return _forward(kernel, Context(*moving[:4], contexts.query_times, contexts.key_times))[0]
+
+    return jax.jvp(attention, (_without_times(contexts),), (tangents,))[1]
+
+
+def _backward(kernel: Kernel, residuals: tuple[Any, ...], g: Array) -> Context:
     def run(contexts: Context, out: Array, saved: Any, g: Array) -> Context:
         shift, total, kept = jax.tree.map(lambda a: jax.lax.collapse(a, 0, 2), saved)
         g, g_total = _by_head(g), -_by_head(add_up(g * out, -1))
@@ -58,10 +80,7 @@ def _backward(kernel: Kernel, residuals: tuple[Any, ...], g: Array) -> tuple[Con
         dq, dk, dv = (d.swapaxes(1, 2) for d in d_qkv)
         return Context(dq, dk, dv, None if dw is None else add_up(dw, 1), None, None)
 
-    return (_batched(kernel, run)(*residuals, g),)
-
-
-apply.defvjp(_forward, _backward)
+    return _batched(kernel, run)(*residuals, g)
 
 
 def _group(kernel: Kernel, contexts: Context) -> int:
@@ -109,4 +128,30 @@ def _batched(kernel: Kernel, function: Callable[..., Any]) -> Callable[..., Any]
         results = jax.tree.map(lambda a: a.reshape(size, -1, *a.shape[1:]), results)
         return results, jax.tree.map(lambda _: True, results)
 
-    return call
+    # `custom_vmap` has a derivative of its own, which fails under nested `vmap`s.
+    def call_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
+        def push(contexts: Context, others: Any, tangents: Any) -> Any:
+            primals = contexts, *others
+            return _without_float0(*jax.jvp(function, primals, _with_float0(primals, tangents)))
+
+        # The results come from their own call, so that a batch of tangents does not batch them.
+        results = differentiable(*primals)
+        pushed = _batched(kernel, push)(primals[0], primals[1:], _without_float0(primals, tangents))
+        return results, _with_float0(results, pushed)
+
+    differentiable = jax.custom_jvp(lambda *arguments: call(*arguments))
+    differentiable.defjvp(call_jvp)
+    return differentiable
+
+
+def _without_float0(primals: Any, tangents: Any) -> Any:
+    """An integer's tangent is of a type that JAX cannot reshape, so the integer stands in."""
+    return jax.tree.map(lambda p, t: p if t.dtype == jax.dtypes.float0 else t, primals, tangents)
+
+
+def _with_float0(primals: Any, tangents: Any) -> Any:
+    def restore(primal: Array, tangent: Array) -> Any:
+        is_float = jnp.issubdtype(primal.dtype, jnp.floating)
+        return tangent if is_float else np.zeros(primal.shape, jax.dtypes.float0)
+
+    return jax.tree.map(restore, primals, tangents)

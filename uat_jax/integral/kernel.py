@@ -62,6 +62,14 @@ def empty_shift(dtype: Any) -> float:
     return float(jnp.finfo(dtype).min) / 4
 
 
+def largest(array: Array, axis: int) -> Array:
+    """A maximum that is only a shift or a scale, so that the result has no derivative in it.
+
+    JAX's own derivative is NaN if XLA computes the array twice, and rounds it differently.
+    """
+    return jax.lax.stop_gradient(array).max(axis)
+
+
 def rescale(exponent: Array) -> Array:
     """e^exponent, for an exponent that is small or negative but for rounding.
 

@@ -36,6 +36,7 @@ from .kernel import (
     empty_shift,
     from_blocks,
     in_blocks,
+    largest,
     merge,
     rescale,
     take,
@@ -61,14 +62,14 @@ def _centred(heads: Heads) -> Heads:
     The softmax does not change, no key grows, and padding cannot widen the range.
     """
     present = True if heads.log_weights is None else heads.log_weights[..., None] > -jnp.inf
-    low = jnp.where(present, heads.k, jnp.inf).min(1, keepdims=True)
-    high = jnp.where(present, heads.k, -jnp.inf).max(1, keepdims=True)
+    low = -largest(jnp.where(present, -heads.k, -jnp.inf), 1)[:, None]
+    high = largest(jnp.where(present, heads.k, -jnp.inf), 1)[:, None]
     return heads._replace(k=jnp.where(present, heads.k - jnp.clip(0, low, high), 0))
 
 
 def _key_range(heads: Heads) -> tuple[Float[Array, "B 1"], Float[Array, "B 1"]]:
     """The middle and the half-width of the keys."""
-    low, high = heads.k.min(1), heads.k.max(1)
+    low, high = -largest(-heads.k, 1), largest(heads.k, 1)
     return low / 2 + high / 2, jnp.maximum(high / 2 - low / 2, 1e-9)
 
 
@@ -107,7 +108,8 @@ def _count_seen(key_times: Array, query_times: Array) -> Int[Array, "B m"]:
 def _exponents(keys: Keys, mask: Mask | None, this: Pass) -> tuple[Array, Array]:
     """c k + log w as [B, chunks, P, size], and its largest value in each chunk, or in them all."""
     exponents = this.centres[:, None, :, None] * keys.k[:, :, None] + keys.log_weights[:, :, None]
-    top = exponents.max(-1) if mask else exponents.max(-1).max(1, keepdims=True)
+    top = largest(exponents, -1)
+    top = top if mask else top.max(1, keepdims=True)
     return exponents, jnp.maximum(top, empty_shift(top.dtype))
 
 

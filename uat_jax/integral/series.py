@@ -43,6 +43,8 @@ def each_pass(
     limit: int | None = None,
 ) -> tuple[Carry, Bool[Array, ""]]:
     """Folds `step` over at most `limit` passes, and says whether they served every query."""
+    # Only a query's offset has a derivative, since any panels give the same result.
+    moving, q = q, jax.lax.stop_gradient(q)
     top = q.max(1, keepdims=True)
     # The series magnifies rounding by up to e^reach. That shows when large scores put the mass on
     # a few keys, where the gradient in q cancels, so those get narrower panels.
@@ -59,7 +61,7 @@ def each_pass(
         member = left & (position < PANELS)
         panel = jnp.where(member, position, 0).astype(jnp.int32)
         centres = start + width * (jnp.arange(PANELS, dtype=q.dtype)[None] + 0.5)
-        offset = jnp.where(member, q - take(centres, panel), 0)
+        offset = jnp.where(member, moving - take(centres, panel), 0)
         return count + 1, left & ~member, step(Pass(centres, member, panel, offset), carry)
 
     def unfinished(state: tuple[Array, Array, Carry]) -> Array:
