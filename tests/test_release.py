@@ -29,7 +29,8 @@ ADDED_SMOKE_RUNS = {"continuity": 2, "open_cases": 5, "scaling": 6}
 def test_runs_and_evaluations_keep_their_names(experiment, budget):
     seeds = ["seed=0"] if budget == "paper" else []  # All of them would take minutes to name.
     names = {}
-    for job in plan.plan(sweep.expand([f"+exp={experiment}", f"budget={budget}", *seeds])):
+    arguments = f"+exp={experiment}", f"budget={budget}", "refine=none", *seeds
+    for job in plan.plan(sweep.expand(arguments)):
         for name, settings in job.evaluations.items():
             if settings.get("study.name") in CORRECTED:
                 assert name not in RUNS[experiment][budget][job.run.path.name]

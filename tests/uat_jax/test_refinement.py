@@ -1,0 +1,147 @@
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.optimize
+from flax import nnx
+from hypothesis import given
+from hypothesis import strategies as st
+from jax.flatten_util import ravel_pytree
+
+from tests import families, reference
+from uat_jax import Measure, MeasureTransformer, contexts, refine, targets
+from uat_jax.errors import ArgumentError
+from uat_jax.refinement import Pace, gauss_newton, grow, least_squares, spread
+
+KEY = jax.random.key(0)
+
+
+def test_a_fit_with_residuals_left_agrees_with_scipy(x64):
+    x = np.linspace(0, 4, 40)
+    y = 2.5 * np.exp(-1.3 * x) + 0.5 + 0.1 * np.random.default_rng(0).normal(size=40)
+
+    def residual(p, xy):
+        return p[0] * jnp.exp(-p[1] * xy[0]) + p[2] - xy[1]
+
+    tight = dict.fromkeys(["xtol", "ftol", "gtol"], 1e-15)
+    expected = scipy.optimize.least_squares(
+        lambda p: p[0] * np.exp(-p[1] * x) + p[2] - y, np.ones(3), method="lm", **tight
+    ).x
+    np.testing.assert_allclose(least_squares(residual, np.ones(3), (x, y)), expected, rtol=1e-7)
+
+
+@jax.jit
+def linear_step(state, rows, y, pace):
+    def residual(p, example):
+        return example[0] @ p - example[1]
+
+    return gauss_newton.step(residual, lambda p: p, state, (rows, y), pace, 0.0)[0]
+
+
+@pytest.mark.parametrize(("n", "p"), [(4, 9), (9, 4)])
+@given(seed=st.integers(0, 2**31), damping=st.floats(1e-3, 10), momentum=st.floats(0, 1))
+def test_a_step_minimises_its_damped_objective(x64, n, p, seed, damping, momentum):
+    rng = np.random.default_rng(seed)
+    rows, y, position, velocity = (rng.normal(size=shape) for shape in ((n, p), n, p, p))
+    r = rows @ position - y
+    root = np.sqrt(n * damping * (r**2).mean())
+    system = np.vstack([rows, root * np.eye(p)]), np.concatenate([-r, root * momentum * velocity])
+    state = gauss_newton.State(position, velocity, np.zeros(()))
+    found = linear_step(state, rows, y, Pace(damping, momentum, np.inf))
+    np.testing.assert_allclose(found.position - position, np.linalg.lstsq(*system)[0], atol=1e-9)
+
+    short = linear_step(state, rows, y, Pace(damping, momentum, 1e-4)).velocity
+    np.testing.assert_allclose(short, 1e-4 * found.velocity / np.linalg.norm(found.velocity))
+
+
+def test_an_example_that_is_not_finite_is_left_out(x64):
+    y = np.array([1.0, np.nan, 3.0, np.inf])
+    assert least_squares(lambda mean, y: mean - y, 0.0, y, steps=300) == pytest.approx(2)
+
+
+def test_an_exact_fit_stays_put(x64):
+    assert least_squares(lambda p, x: p * x - 2 * x, 2.0, np.arange(3.0), steps=5) == 2
+
+
+def rmse(f, g, n=16):
+    batch = jax.vmap(partial(contexts.Generated(), n=n))(jax.random.split(jax.random.key(9), 256))
+    return float(
+        jax.jit(lambda: jnp.sqrt(((jax.vmap(f)(batch) - jax.vmap(g)(batch)) ** 2).mean()))()
+    )
+
+
+def small(seed, depth=1, **options):
+    return MeasureTransformer(1, 1, depth, mlp_dim=4, rngs=nnx.Rngs(seed), **options)
+
+
+def shaken(model, size):
+    graph, params = nnx.split(model)
+    position, unravel = ravel_pytree(params)
+    noise = np.random.default_rng(0).normal(size=position.shape)
+    return nnx.merge(graph, unravel(position + size * noise))
+
+
+def test_a_student_reaches_its_teacher(x64):
+    teacher = small(0, depth=2)
+    student = shaken(teacher, 0.01)
+    assert rmse(student, teacher) > 1e-3
+    assert rmse(refine(student, teacher, contexts.Generated(), key=KEY), teacher) < 1e-8
+
+
+def test_steps_that_do_harm_leave_the_model_as_it_was(x64):
+    teacher = small(0)
+    student, runaway = shaken(teacher, 1e-6), Pace(damping=1e30, momentum=2.0, longest_step=1.0)
+    refined = refine(student, teacher, contexts.Generated(), key=KEY, steps=200, pace=runaway)
+    assert jax.tree.all(jax.tree.map(np.array_equal, nnx.state(refined), nnx.state(student)))
+
+
+def test_float32_is_refused():
+    with pytest.raises(ArgumentError, match="enable_x64"):
+        refine(small(0), targets.Center(), contexts.Generated(), key=KEY)
+    with pytest.raises(ArgumentError, match="enable_x64"):
+        least_squares(lambda p, x: p - x, 0.0, np.ones(2))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"layer_norm": True, "extra_mlps": 1}, {"mixer": families.ON_MEASURES["rbf"]}]
+)
+def test_a_grown_model_is_the_same_map_and_its_new_blocks_can_learn(options):
+    trained, deeper = small(0, **options), small(1, depth=3, **options)
+    grown, mu = grow(trained, deeper), Measure(*reference.context(0, d=1, timed=True))
+    np.testing.assert_allclose(jax.jit(grown)(mu), jax.jit(trained)(mu), atol=1e-6)
+    slopes = nnx.jit(nnx.grad(lambda model: model(mu).sum()))(grown)["blocks"][2]
+    assert np.abs(slopes["attention"]["out"][...]).max() > 0
+    assert np.abs(deeper.blocks[2].attention.out[...]).min() > 0  # The argument is untouched.
+
+
+@pytest.mark.parametrize(
+    ("deeper", "message"),
+    [
+        (partial(small, 0), "Swap"),
+        (partial(small, 0, 3, width=5), "nothing but"),
+        (partial(small, 0, 3, activation="tanh"), "nothing but"),
+        (targets.Center, "Only a MeasureTransformer"),
+    ],
+)
+def test_only_the_depth_can_grow(deeper, message):
+    with pytest.raises(ArgumentError, match=message):
+        grow(small(0, depth=2), deeper())
+
+
+def test_a_spread_start_bends_more_and_attends_evenly():
+    model = MeasureTransformer(1, 1, 1, rngs=nnx.Rngs(0))
+    new = spread(model, nnx.Rngs(1))
+
+    def bend(model):
+        x = jnp.linspace(-1, 1, 3)[:, None] * jnp.ones((1, 4))
+        hidden = jax.nn.silu(model.blocks[0].mlp.layers[0](x))
+        return np.abs(np.diff(hidden, 2, axis=0)).mean()
+
+    def sharpness(model):
+        attention = model.blocks[0].attention
+        return np.linalg.norm(attention.query[...]) * np.linalg.norm(attention.key[...])
+
+    assert bend(new) > 1.5 * bend(model)
+    assert sharpness(new) < sharpness(model) / 100
