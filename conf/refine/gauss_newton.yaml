@@ -7,7 +7,7 @@ starts: 5
 grow_from: null
 domain_share: null
 tokens: null
-baseline_factor: 2
+baseline_parameters: 4000
 reference_parameters: null
 max_parameters: 20000
 

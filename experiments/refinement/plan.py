@@ -62,11 +62,12 @@ def _device(config: Config) -> str:
 def total_steps(config: Config, parameters: int) -> int:
     """The steps of all the legs together, before rounding."""
     settings = config.refine
-    steps: float = settings.steps or 2 * config.train.steps
-    if settings.reference_parameters:  # A step's cost is proportional to the parameters.
+    steps: float = settings.steps or config.train.steps
+    # A step's cost is about proportional to the parameters.
+    if settings.reference_parameters:
         steps *= settings.reference_parameters / parameters
-    if "depth" not in config.model:
-        steps *= settings.baseline_factor
+    elif "depth" not in config.model:
+        steps *= max(1, settings.baseline_parameters / parameters)
     return math.ceil(steps)
 
 

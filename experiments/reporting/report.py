@@ -20,6 +20,7 @@ from ..store.view import View
 from ..system import files
 from . import selection
 from .comparisons import comparisons
+from .convergence import convergence
 
 # Where a command that failed reports, if the folder has the figures of one that succeeded.
 _INCOMPLETE = "incomplete"
@@ -71,7 +72,7 @@ def report(
     That holds `runs`, or else all of the folder's. `failed` names those that could not finish.
     """
     finished, notes = selection.choose(jobs)
-    notes += selection.missing_seeds(jobs)
+    notes += convergence(finished) + selection.missing_seeds(jobs)
     if failed:
         caption = "These runs failed, so no other table or figure holds them."
         notes.append(Exhibit(_FAILED_RUNS, caption, pd.DataFrame({"run": failed})))

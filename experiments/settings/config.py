@@ -64,7 +64,7 @@ class Refine(_Section):
     grow_from: PositiveInt | None = None
     domain_share: Annotated[float, Field(ge=0, le=1)] | None = None
     tokens: PositiveInt | None = None
-    baseline_factor: Annotated[float, Field(gt=0, le=100)] = 2
+    baseline_parameters: Annotated[int, Field(gt=0, le=10**6)] = 4000
     reference_parameters: Annotated[int, Field(gt=0, le=10**6)] | None = None
     max_parameters: PositiveInt = 20_000
 

@@ -1,0 +1,53 @@
+# @package _global_
+# Theorem 2 in the sup norm: how far the error over all of Ω falls with depth, at equal computing.
+# Command: scripts/run +exp=precision
+# Time:    TIME
+# Result:  RESULT
+#          See docs/refinement.md#precision.
+defaults:
+  - override /study: precision
+
+name: precision
+masked: true
+queries: domain
+x64: true  # The rounding of float32 would hide every error below 1e-5.
+error_figures: false
+
+train:
+  steps: 1500
+
+refine:
+  steps: 7000
+  reference_parameters: 1245  # Those of depth 4. A larger model takes fewer steps.
+
+eval:
+  sizes: [32]
+
+hydra:
+  sweeper:
+    params:
+      target: standardize,cdf
+      model.depth: 2,3,4,8
+      refine: none,gauss_newton  # In this order, a refinement starts from the finished run.
+      seed: ${budget.seeds}
+
+smoke:
+  train:
+    steps: 20
+  refine:
+    steps: 20
+  hydra:
+    sweeper:
+      params:
+        target: standardize
+        model.depth: 1
+
+paper:
+  train:
+    steps: 100000
+  refine:
+    steps: 200000
+  hydra:
+    sweeper:
+      params:
+        model.depth: 1,2,3,4,6,8,12,16
