@@ -10,6 +10,7 @@ defaults:
   - override /data: sequences
   - override /model: softmax
   - override /optimizer: adam  # It compiles much faster than SOAP, and these runs are short.
+  - override /refine: auto
   - override /study: one_layer
 
 name: one_layer

@@ -6,6 +6,7 @@
 #          above d + 3d' gains nothing.
 #          See docs/theorems-measured.md#open-questions.
 defaults:
+  - override /refine: auto
   - override /study: scaling
 
 name: scaling

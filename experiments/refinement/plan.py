@@ -16,6 +16,7 @@ PACES = {
     "bold": Pace(damping=0.05, momentum=0.9),
     "fine": Pace(damping=0.005, momentum=0.93, longest_step=0.05),
     "cautious": Pace(damping=10.0, momentum=0.9),
+    "still": Pace(longest_step=0.0),
 }
 TRAINED, GROWN, BEST = "trained", "grown", "best"
 
@@ -77,12 +78,13 @@ def legs(config: Config, parameters: int) -> list[Leg]:
     starts += [(number, "bold") for number in range(config.refine.starts)]
     rounds = {
         STARTS: starts,
-        PACING: [(BEST, pace) for pace in PACES],
+        PACING: [(BEST, pace) for pace in ("bold", "fine", "cautious")],
         DESCENT: [(BEST, BEST)],
         FINISH: [(BEST, BEST)],
     }
     total = total_steps(config, parameters)
-    return [
+    # The grown model is validated as it is, so that the run cannot end above the shallower one.
+    return [Leg(STARTS, GROWN, "still", 1)] * config.grows + [
         Leg(number, start, pace, max(1, round(_SHARES[number] * total / len(entries))))
         for number, entries in rounds.items()
         for start, pace in entries

@@ -17,6 +17,7 @@ from ..system.caching import cached
 from ..system.compilation import jit
 from ..training.learner import Learner
 from ..training.problem import REFINEMENT, Example, stream
+from .plan import PACES
 
 Position = Float[np.ndarray, " parameters"]
 
@@ -56,7 +57,7 @@ class Stepper:
 
     def squares(self, position: Position, batches: Example) -> Float[np.ndarray, "steps examples"]:
         """The squared errors at a position. Steps of length 0 cost less than another program."""
-        count, still = len(batches.y), Pace(longest_step=0.0)
+        count, still = len(batches.y), PACES["still"]
         with jax.enable_x64(True):
             return np.asarray(self.scan(at_rest(position), batches, still, 0, count, count)[1])
 

@@ -99,9 +99,11 @@ class Logger(_Section):
     mode: Literal["online", "offline"] | None = None
 
 
-_FOLLOWING = {"train.adversarial": ["adversary"], "train.init": ["construction"]} | {
-    f"model.{key}": ["model.function", "model.source"] for key in ("kernel", "mask", "mixer")
-}
+_FOLLOWING = {
+    "train.adversarial": ["adversary"],
+    "train.init": ["construction"],
+    "refine.name": ["refine"],
+} | {f"model.{key}": ["model.function", "model.source"] for key in ("kernel", "mask", "mixer")}
 
 
 class Select(_Section):

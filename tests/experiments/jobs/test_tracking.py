@@ -1,6 +1,7 @@
 import json
 import signal
 
+import pandas as pd
 import pytest
 import wandb
 from wandb.proto.wandb_internal_pb2 import Record
@@ -89,3 +90,19 @@ def test_a_resumed_run_keeps_its_id_and_has_each_step_once(tmp_path, monkeypatch
     assert first == second
     history = [items(r.history.item) for r in found if r.HasField("history")]
     assert [row["_step"] for row in history if "train/rmse" in row] == list(range(250))
+
+
+def test_a_refinement_is_logged_after_the_steps_of_training(tmp_path):
+    run(
+        tmp_path,
+        "refine=gauss_newton",
+        "error_figures=false",
+        "logger=wandb",
+        "logger.mode=offline",
+    )
+    found = [r for path in tmp_path.glob("wandb/offline-run-*/*.wandb") for r in records(path)]
+    history = pd.DataFrame(items(r.history.item) for r in found if r.HasField("history"))
+    logged = history.dropna(subset="refine/validation")
+    (log,) = map(pd.read_csv, tmp_path.glob("runs/*/refinement.csv"))
+    assert list(logged["_step"]) == list(20 + log.step)
+    assert list(logged["refine/best"]) == pytest.approx(list(log.validation.cummin()))

@@ -1,0 +1,129 @@
+"""When a run is refined, what it is named, and what it trains on."""
+
+import jax
+import numpy as np
+import pytest
+from flax import nnx
+
+from experiments.errors import InputError
+from experiments.jobs.plan import plan
+from experiments.refinement.examples import examples_for, recipe_for, validation_examples
+from experiments.refinement.plan import PACES, legs, total_steps
+from experiments.refinement.stepper import at_rest, stepper_for
+from experiments.settings import sweep
+from tests.commands import TINY, run
+
+
+def job_for(*arguments):
+    (job,) = plan(sweep.expand([*TINY, *arguments]))
+    return job
+
+
+def examples_of(job):
+    return examples_for(job.problem, recipe_for(job.config, job.problem, job.learner))
+
+
+@pytest.mark.parametrize(
+    ("setting", "reason"),
+    [
+        ("train.adversarial=true", "no sum of squares"),
+        ("train.loss=mae", "no sum of squares"),
+        ("refine.max_parameters=300", "321 parameters"),
+        ("tpu", "float64, which a TPU lacks"),
+    ],
+)
+def test_asking_is_refused_where_a_default_steps_aside(setting, reason, capsys, monkeypatch):
+    if setting == "tpu":
+        monkeypatch.setattr("experiments.refinement.plan._device", lambda _: "tpu")
+        setting = "seed=0"
+    arguments = "data=generated", "queries=domain", setting
+    with pytest.raises(InputError, match=f"{reason}.*refine=none"):
+        job_for("refine=gauss_newton", *arguments)
+    assert job_for("refine=auto", *arguments).name == job_for("refine=none", *arguments).name
+    assert reason in capsys.readouterr().out
+
+
+def test_a_name_changes_with_what_is_trained_and_nothing_else():
+    refined = job_for("refine=gauss_newton").name
+    for same in ("refine.required=false", "refine.max_parameters=999", "refine.grow_from=1"):
+        assert job_for("refine=gauss_newton", same).name == refined
+    assert job_for("refine=gauss_newton", "refine.starts=2").name != refined
+    assert job_for("refine=none").name == job_for().name != refined
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["refine.domain_share=0.5"], "data=uniform trains on its own"),
+        (["model=linformer", "data=sequences", "refine.tokens=4"], "depends on position"),
+    ],
+)
+def test_contexts_of_another_problem_are_refused(tmp_path, capsys, arguments, message):
+    run(tmp_path, "refine=gauss_newton", *arguments, status=2)
+    assert message in capsys.readouterr().err
+
+
+def test_the_legs_share_the_steps_and_a_baseline_gets_more_work_than_depth_4():
+    jobs = plan(sweep.expand(["+exp=causal", "seed=0", "model.depth=4"]))
+    work = {}
+    for job in jobs:
+        parameters = job.learner.parameters
+        steps = sum(leg.steps for leg in legs(job.config, parameters))
+        assert steps == pytest.approx(total_steps(job.config, parameters), abs=5)
+        work[job.config.model["name"]] = steps * parameters
+    assert min(work["mlp"], work["deepsets"]) > 3 * work["transformer"]
+
+
+def test_precision_gives_each_depth_the_same_work():
+    jobs = plan(sweep.expand(["+exp=precision", "seed=0", "target=cdf", "refine=gauss_newton"]))
+    work = [total_steps(j.config, j.learner.parameters) * j.learner.parameters for j in jobs]
+    assert len(work) > 2
+    assert max(work) < 1.001 * min(work)
+
+
+def test_a_file_is_fitted_and_validated_on_separate_training_contexts(tmp_path):
+    # All the tokens of a context are its number, so a batch says which contexts it holds.
+    np.save(tmp_path / "data.npy", np.arange(50.0)[:, None, None] * np.ones((50, 8, 1)))
+    arguments = "data=file", f"data.path={tmp_path / 'data.npy'}", "target=center"
+    job = job_for("refine=gauss_newton", "train.steps=100", *arguments)
+    fitted, validated, reported = (
+        set(np.unique(examples.mu.points))
+        for examples in (
+            examples_of(job).batches(0, 0, None)[0],
+            validation_examples(job.config, job.problem),
+            job.exams[0].atoms,
+        )
+    )
+    assert (len(fitted), len(validated), len(reported)) == (32, 8, 10)
+    assert len(fitted | validated | reported) == 50
+
+
+def test_training_returns_to_the_hardest_contexts():
+    examples = examples_of(
+        job_for("refine=gauss_newton", "data=generated", "refine.batch_size=128")
+    )
+    near = examples.recipe.from_domain // 4
+    batches, places = examples.batches(0, 0, examples.first_hard(0))
+    assert np.abs(batches.mu.points).max() <= 1
+
+    def in_the_corner(batches):
+        return np.asarray(batches.x[..., 0, 0]) < -0.9
+
+    hard = examples.hardest(places, in_the_corner(batches).astype(float))
+    assert in_the_corner(batches)[:, :near].mean() < 0.3
+    assert in_the_corner(examples.batches(0, 100, hard)[0])[:, :near].mean() > 0.7
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_the_steps_lower_for_accelerators(platform):
+    job = job_for("refine=gauss_newton", "masked=true")
+    stepper, batches = stepper_for(job.learner), examples_of(job).batches(0, 0, None)[0]
+    state = at_rest(stepper.position(nnx.state(job.learner.untrained(0))))
+    with jax.enable_x64(True):
+        export = jax.export.export(jax.jit(stepper.scan.__wrapped__), platforms=[platform])
+        module = export(state, batches, PACES["bold"], 0, 2, 2).mlir_module()
+    products = [line for line in module.splitlines() if "stablehlo.dot_general" in line]
+    assert products
+    assert all("HIGHEST" in line for line in products)
+    assert "callback" not in module
+    assert "lapack" not in module
