@@ -10,8 +10,8 @@ from uat_jax.refinement import Pace
 from ..settings.config import Config
 from ..training.learner import Learner
 
-# Bold steps leave a start fastest. Then fine ones win where the error can become small, and
-# cautious ones where it cannot.
+# Bold steps win where the error can become small, and fine ones then finish lowest. Cautious steps
+# win where it cannot.
 PACES = {
     "bold": Pace(damping=0.05, momentum=0.9),
     "fine": Pace(damping=0.005, momentum=0.93, longest_step=0.05),
@@ -19,6 +19,7 @@ PACES = {
     "still": Pace(longest_step=0.0),
 }
 TRAINED, GROWN, BEST = "trained", "grown", "best"
+_FLOAT32_DECAY = 1e-5
 
 # The rounds of a refinement, and each one's share of its steps.
 STARTS, PACING, DESCENT, FINISH = range(4)
@@ -31,13 +32,18 @@ class Leg(NamedTuple):
     Attributes:
         start: `TRAINED`, `GROWN`, the number of a new start, or `BEST`: the best iterate when the
             round began.
-        pace: A key of `PACES`, or `BEST`: the one that ended lowest in the round `PACING`.
+        pace: A key of `PACES`, or `BEST`, which follows from the round `PACING`.
     """
 
     round: int
     start: str | int
     pace: str
     steps: int
+
+
+def pace_named(name: str, config: Config) -> Pace:
+    """In float32 the weights decay, or rounding would come to be most of the error."""
+    return PACES[name]._replace(weight_decay=0.0 if config.x64 else _FLOAT32_DECAY)
 
 
 def obstacle(config: Config, learner: Learner) -> str | None:
@@ -76,9 +82,9 @@ def legs(config: Config, parameters: int) -> list[Leg]:
     starts: list[tuple[str | int, str]] = [(TRAINED, "bold")]
     starts += [(GROWN, "bold")] * config.grows
     starts += [(number, "bold") for number in range(config.refine.starts)]
-    rounds = {
+    rounds: dict[int, list[tuple[str | int, str]]] = {
         STARTS: starts,
-        PACING: [(BEST, pace) for pace in ("bold", "fine", "cautious")],
+        PACING: [(BEST, pace) for pace in ("bold", "cautious")],
         DESCENT: [(BEST, BEST)],
         FINISH: [(BEST, BEST)],
     }

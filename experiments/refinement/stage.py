@@ -26,7 +26,7 @@ from ..training.saving import Saver
 from ..training.train import Curve
 from . import plan
 from .examples import examples_for, recipe_for, validation_examples
-from .plan import BEST, GROWN, PACES, TRAINED, Leg
+from .plan import BEST, GROWN, TRAINED, Leg
 from .stepper import Position, at_rest, stepper_for
 
 
@@ -113,7 +113,7 @@ class Refinement:
                 progress = progress._replace(origin=progress.best, hard=self._hard(progress, scan))
             progress = progress._replace(state=at_rest(self._start(leg, progress, shallow)))
         batches = self._examples.batches(self._config.seed, scan.done, progress.hard)[0]
-        pace = PACES[self._pace(leg, progress)]
+        pace = plan.pace_named(self._pace(leg, progress), self._config)
         schedule = scan.first, scan.count, leg.steps
         state = self._stepper.advance(progress.state, batches, pace, *schedule)
         errors = progress.errors.copy()
@@ -146,7 +146,8 @@ class Refinement:
             return leg.pace
         ends = dict(zip((scan.leg for scan in self._scans), progress.errors[1:], strict=True))
         rivals = [i for i, other in enumerate(self._legs) if other.round == plan.PACING]
-        return self._legs[min(rivals, key=ends.__getitem__)].pace
+        winner = self._legs[min(rivals, key=ends.__getitem__)].pace
+        return "fine" if (winner, leg.round) == ("bold", plan.FINISH) else winner
 
     def _error(self, position: Position) -> float:
         """The relative RMSE on the validation examples, in the run's own float type."""

@@ -42,11 +42,14 @@ class Pace(NamedTuple):
             become small.
         momentum: The share of the last step that the next one starts from.
         longest_step: The largest norm of a step, in units of the parameters.
+        weight_decay: The share by which a step shrinks the parameters, in the directions that its
+            batch cannot see. Without it, a model may come to amplify float32's rounding.
     """
 
     damping: Float[Array, ""] | float = 0.05
     momentum: Float[Array, ""] | float = 0.9
     longest_step: Float[Array, ""] | float = 0.15
+    weight_decay: Float[Array, ""] | float = 0.0
 
 
 class State(NamedTuple):
@@ -139,7 +142,7 @@ def step(
     mean_square = jnp.where(state.mean_square > 0, (state.mean_square + now) / 2, now)
     rate = jnp.minimum((1 - progress) / _ANNEALING, 1)
     damping = len(r) * pace.damping * mean_square / rate**4
-    coasting = pace.momentum * state.velocity
+    coasting = pace.momentum * state.velocity - pace.weight_decay * rate**2 * state.position
     ahead = r + einsum("np,p->n", jacobian, coasting)
     velocity = coasting - rate * _damped_solution(jacobian, ahead, damping)
     length = jnp.linalg.norm(velocity)
