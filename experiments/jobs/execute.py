@@ -145,11 +145,11 @@ def _train_and_save(job: Job, title: str, tracker: Tracker) -> Any:
 
     try:
         if config.refines:
-            params, *records = _train_and_refine(job, title, tracker)
+            params, curve, log, borrowed = _train_and_refine(job, title, tracker)
         else:
-            params, *records = _train_first_order(job, title, tracker)
+            (params, curve), log, borrowed = _train_first_order(job, title, tracker), None, 0.0
         with interrupts.held():
-            lead(lambda: run.finish(params, *records))
+            lead(lambda: run.finish(params, curve, log, borrowed))
     except Exception as error:
         if processes.leading():
             run.fail(_reason(error))

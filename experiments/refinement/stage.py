@@ -56,7 +56,7 @@ class Scan(NamedTuple):
 
     leg: int
     first: int
-    count: int
+    steps: int
     done: int
 
 
@@ -114,12 +114,12 @@ class Refinement:
             progress = progress._replace(state=at_rest(self._start(leg, progress, shallow)))
         batches = self._examples.batches(self._config.seed, scan.done, progress.hard)[0]
         pace = plan.pace_named(self._pace(leg, progress), self._config)
-        schedule = scan.first, scan.count, leg.steps
+        schedule = scan.first, scan.steps, leg.steps
         state = self._stepper.advance(progress.state, batches, pace, *schedule)
-        errors = progress.errors.copy()
-        errors[index + 1] = self._error(state.position)
+        position, errors = np.asarray(state.position), progress.errors.copy()
+        errors[index + 1] = self._error(position)
         is_best = errors[index + 1] < errors[: index + 1].min()
-        best = state.position if is_best else progress.best
+        best = position if is_best else progress.best
         return progress._replace(state=state, best=best, errors=errors)
 
     def _hard(self, progress: Progress, scan: Scan) -> Coordinates | None:
@@ -155,7 +155,7 @@ class Refinement:
         predict = partial(self._learner.predict, self._stepper.params(position))
         with np.errstate(all="ignore"):
             errors = query_errors(in_pieces(predict, examples, examples.mu.n), examples)
-            sizes = query_errors(0 * examples.y, examples)
+            sizes = query_errors(np.zeros(examples.y.shape), examples)
             ratio = np.sqrt((examples.share * errors**2).sum() / (examples.share * sizes**2).sum())
         return float(ratio) if np.isfinite(ratio) else np.inf
 
@@ -172,7 +172,7 @@ class Refinement:
         legs = {index: self._legs[index] for index in {scan.leg for scan in scans}}
         names = {index: (str(leg.start), self._pace(leg, progress)) for index, leg in legs.items()}
         rows = [(0, 0, TRAINED, "none")]
-        rows += [(scan.done + scan.count, scan.leg + 1, *names[scan.leg]) for scan in scans]
+        rows += [(scan.done + scan.steps, scan.leg + 1, *names[scan.leg]) for scan in scans]
         log = pd.DataFrame(rows, columns=["step", "leg", "start", "pace"])
         return log.assign(validation=progress.errors[: len(log)])
 

@@ -40,7 +40,8 @@ class Stepper:
         shapes, structure = jax.tree.flatten(self._learner.shapes)
         parts = np.split(position, np.cumsum([shape.size for shape in shapes])[:-1])
         pairs = zip(parts, shapes, strict=True)
-        return structure.unflatten([a.reshape(like.shape).astype(like.dtype) for a, like in pairs])
+        leaves = [part.reshape(like.shape).astype(like.dtype) for part, like in pairs]
+        return jax.tree.unflatten(structure, leaves)
 
     def untrained(self, seed: int, number: int) -> nnx.Module:
         """The seed's new start of that number."""

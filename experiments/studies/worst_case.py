@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -41,7 +41,7 @@ class WorstCase(Study):
     sigma: float | None
     C: float | None
 
-    shown = ("masked", "model.", "train.adversarial", "adversary.")
+    shown: ClassVar[tuple[str, ...]] = ("masked", "model.", "train.adversarial", "adversary.")
     version = 2  # Version 1 asked only at heavy atoms, and ignored the sampled contexts.
 
     def check(self, job: Job) -> None:

@@ -57,8 +57,8 @@ class Part(Dataset):
             starts, sizes = (starts, cut) if fitted else (starts + cut, sizes - cut)
         else:
             shuffled = np.random.default_rng(0).permutation(len(sizes))
-            cut = len(sizes) - max(len(sizes) // 5, 1)
-            chosen = shuffled[:cut] if fitted else shuffled[cut:]
+            count = len(sizes) - max(len(sizes) // 5, 1)
+            chosen = shuffled[:count] if fitted else shuffled[count:]
             starts, sizes = starts[chosen], sizes[chosen]
         if sizes.any():  # Otherwise there is too little to divide, and both parts have it all.
             self._train = Pool(atoms, starts, sizes)

@@ -56,6 +56,19 @@ def test_a_step_minimises_its_damped_objective(x64, n, p, seed, damping, momentu
     np.testing.assert_allclose(short, 1e-4 * found.velocity / np.linalg.norm(found.velocity))
 
 
+def test_weight_decay_finds_the_least_norm_among_exact_fits(x64):
+    rng = np.random.default_rng(0)
+    rows, y, start = rng.normal(size=(3, 8)), rng.normal(size=3), rng.normal(size=8)
+
+    def fit(decay):
+        pace = Pace(weight_decay=decay)
+        return least_squares(lambda p, xy: xy[0] @ p - xy[1], start, (rows, y), pace=pace)
+
+    np.testing.assert_allclose(fit(0.01), np.linalg.lstsq(rows, y)[0], atol=1e-8)
+    nearest = start + np.linalg.lstsq(rows, y - rows @ start)[0]
+    np.testing.assert_allclose(fit(0.0), nearest, atol=1e-8)
+
+
 def test_an_example_that_is_not_finite_is_left_out(x64):
     y = np.array([1.0, np.nan, 3.0, np.inf])
     assert least_squares(lambda mean, y: mean - y, 0.0, y, steps=300) == pytest.approx(2)

@@ -23,10 +23,11 @@ def linear(push: Derivative, pull: Derivative, point: Any, tangents: Any, like: 
     moving, structure = jax.tree.flatten(tangents)
 
     def flat_push(fixed: list[Array], moving: list[Array]) -> Array:
-        return push(point_structure.unflatten(fixed[1:]), structure.unflatten(moving))
+        point = jax.tree.unflatten(point_structure, fixed[1:])
+        return push(point, jax.tree.unflatten(structure, moving))
 
     def flat_pull(fixed: list[Array], cotangent: Array) -> list[Array]:
-        return jax.tree.leaves(pull(point_structure.unflatten(fixed[1:]), cotangent))
+        return jax.tree.leaves(pull(jax.tree.unflatten(point_structure, fixed[1:]), cotangent))
 
     return _linear.bind(like, *fixed, *moving, push=flat_push, pull=flat_pull, count=1 + len(fixed))
 

@@ -1,11 +1,12 @@
 """Stochastic Gauss–Newton with momentum, for any sum of squares.
 
-With r the N residuals of a batch, J their Jacobian and v the last step, the next step minimises
+With θ the parameters, r the N residuals of a batch, J their Jacobian and v the last step, the next
+step minimises
 
-    ‖r + J Δ‖² / N + λ ‖Δ − momentum · v‖².
+    ‖r + J Δ‖² / N + λ ‖Δ − momentum · v + weight_decay · θ‖².
 
-This is the update of SPRING (Goldshlager, Abrahamsen and Lin, arXiv 2401.10190). Its linear system
-has the size of the batch, so a step's cost is linear in the number of parameters.
+Without the decay, this is the update of SPRING (Goldshlager, Abrahamsen and Lin, arXiv 2401.10190).
+Its linear system has the size of the batch, so a step's cost is linear in the number of parameters.
 
 The damping λ is a multiple of the mean squared residual. Steps therefore stay long as the error
 falls, and the error of a batch stays far above what the parameters can reach, until the end of the
@@ -81,7 +82,7 @@ def least_squares(
         examples: A pytree whose leading axis is the examples, all used at every step. Or a
             function of a random key that draws such a batch, of about 128 residuals.
         steps: The length of the schedule. All are taken.
-        pace: The damping, the momentum and the longest step.
+        pace: How boldly to step.
         seed: Fixes the keys that `examples` gets, if it is a function.
 
     Returns:

@@ -45,7 +45,7 @@ def refine(
         n: The atoms of a context. A step's cost grows with it.
         steps: The length of the schedule.
         batch_size: The contexts of a step.
-        pace: The damping, the momentum and the longest step.
+        pace: How boldly to step.
 
     Returns:
         The refined model, with parameters in float64.
@@ -63,12 +63,12 @@ def refine(
     """
     require_float64()
     require_positive(n=n, steps=steps, batch_size=batch_size)
-    graph, params, rest = nnx.split(model, nnx.Param, ...)
+    graph, params, *rest = nnx.split(model, nnx.Param, ...)
     position, unravel = ravel_pytree(in_float64(params))
     fitting_key, validation_key = jax.random.split(key)
 
     def errors(params: Any, mu: Measure) -> Float[Array, "n d_out"]:
-        differences = nnx.merge(graph, params, rest, copy=True)(mu) - target(mu)
+        differences = nnx.merge(graph, params, *rest, copy=True)(mu) - target(mu)
         return jnp.where(mu.weights[:, None] > 0, differences, 0)
 
     def residual(params: Any, key: PRNGKeyArray) -> Float[Array, " d_out"]:
@@ -96,4 +96,4 @@ def refine(
     firsts = jnp.arange(0, steps + _VALIDATE_EVERY, _VALIDATE_EVERY)
     positions, squares = jax.lax.scan(validate_and_advance, State.at(position), firsts)[1]
     best = jnp.argmin(jnp.where(jnp.isnan(squares), jnp.inf, squares))
-    return nnx.merge(graph, unravel(positions[best]), rest, copy=True)
+    return nnx.merge(graph, unravel(positions[best]), *rest, copy=True)
