@@ -14,6 +14,9 @@ name: causal
 masked: true
 baselines: [mlp, deepsets]
 
+refine:
+  grow_from: 4  # A deeper model is harder to train from a random start.
+
 hydra:
   sweeper:
     params:

@@ -19,7 +19,7 @@ PACES = {
     "still": Pace(longest_step=0.0),
 }
 TRAINED, GROWN, BEST = "trained", "grown", "best"
-_FLOAT32_DECAY = 1e-5
+_FLOAT32_DECAY = 3e-5
 
 # The rounds of a refinement, and each one's share of its steps.
 STARTS, PACING, DESCENT, FINISH = range(4)
