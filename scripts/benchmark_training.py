@@ -31,6 +31,7 @@ def job_for(seed: int, *overrides: str) -> plan.Job:
     fixed = [
         "+exp=causal",
         "model.depth=8",
+        "refine=none",
         "baselines=[]",
         "eval.sizes=[32]",
         "eval.contexts=2048",
