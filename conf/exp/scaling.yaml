@@ -56,6 +56,7 @@ cases:
     masked: true
     data.sigma: 0,0.3
     data.unevenness: 0
+    refine.domain_share: 0  # Contexts from all of Ω would ignore data.sigma.
     eval.sizes: [1024]
     study.parts: [time]
 
@@ -93,6 +94,8 @@ paper:
     depth: 8
   train:
     steps: 100000
+  refine:
+    max_parameters: 100000
   cases:
     depth:
       target: center,standardize,whiten,cdf,score,ridge,transport,random_transformer

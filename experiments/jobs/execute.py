@@ -171,18 +171,12 @@ def _train_and_refine(
     job: Job, title: str, tracker: Tracker
 ) -> tuple[Any, Curve, pd.DataFrame, float]:
     """The parameters, the curve, the refinement's log, and the seconds taken from other runs."""
-    shallow, borrowed = None, 0.0
-    if parent := job.shallower:
-        if reason := execute(parent, f"{title}, its start {parent.run.path.name}"):
-            raise RunError(f"the run to grow from, {parent.run.path.name}, failed: {reason}")
-        shallow = parent.learner.model(_trained(parent.run, parent.learner.shapes))
-        borrowed += lead(lambda: parent.run.cost)
-
     refinement = Refinement(job.config, job.problem, job.learner, job.run.refinement_checkpoints)
     if (progress := refinement.resume()) is None:
         params, curve, seconds = _unrefined(job) or (*_train_first_order(job, title, tracker), 0)
         progress = refinement.begin(params, curve, seconds)
     tracker.curve(partial(curve_table, progress.curve))
+    shallow, borrowed = _shallower(job.shallower, title) if job.shallower else (None, 0.0)
 
     def report(log: pd.DataFrame) -> None:
         tracker.refinement(log)
@@ -191,6 +185,16 @@ def _train_and_refine(
     with Meter(job, title, "refinement step", refinement.steps) as meter:
         params, log = refinement.finish(progress, shallow, report)
     return params, progress.curve, log, borrowed + float(progress.borrowed_seconds)
+
+
+def _shallower(parent: Job, title: str) -> tuple[Any, float]:
+    """The model to grow, trained now if need be, and its seconds."""
+    run = parent.run
+    if not lead(lambda: run.finished):
+        reason = execute(parent, f"{title}, its start {run.path.name}")
+        if not lead(lambda: run.finished):
+            raise RunError(f"the run to grow from, {run.path.name}, failed: {reason}")
+    return parent.learner.model(_trained(run, parent.learner.shapes)), lead(lambda: run.cost)
 
 
 def _unrefined(job: Job) -> tuple[Any, Curve, float] | None:

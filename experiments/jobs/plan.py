@@ -7,7 +7,8 @@ from typing import Any
 import jax
 
 from ..errors import InputError
-from ..refinement.plan import obstacle
+from ..refinement import obstacles
+from ..refinement.examples import domain_share
 from ..settings import identity
 from ..settings.components import Component, build, user_code
 from ..settings.config import Config, Refine
@@ -25,6 +26,10 @@ from .job import Job, Study
 Relocate = Callable[[Config], Config]
 
 
+class _StepAside(Exception):
+    """Why a default refinement does not apply."""
+
+
 def plan(configs: Sequence[Config], relocate: Relocate | None = None) -> list[Job]:
     """A job for each distinct run and evaluation. Reads the user's files, and writes nothing."""
     return Planner(relocate).plan(configs)
@@ -39,6 +44,27 @@ class Planner:
         self._noted: set[str] = set()
 
     def plan(self, configs: Sequence[Config]) -> list[Job]:
+        """A default refinement serves every run or none, so that their errors compare."""
+        try:
+            if reason := obstacles.of_comparison([c for c in configs if c.refines_by_default]):
+                raise _StepAside(reason)
+            jobs = self._jobs(configs)
+        except _StepAside as reason:
+            self._note(f"this sweep is not refined, since {reason} to refine it.")
+            jobs = self._jobs([config.without_default_refinement() for config in configs])
+        planned = {job.run.path for job in jobs}
+        for parent in (job.shallower for job in jobs):
+            if parent and parent.run.path not in planned:
+                depth = parent.config.model["depth"]
+                self._note(f"refine.grow_from adds runs of depth {depth}, for deeper ones to grow.")
+        return jobs
+
+    def _note(self, text: str) -> None:
+        if text not in self._noted:
+            self._noted.add(text)
+            print(f"note: {text}", flush=True)
+
+    def _jobs(self, configs: Sequence[Config]) -> list[Job]:
         jobs: dict[tuple[Any, ...], Job] = {}
         for config in configs:
             with numerics(config):
@@ -96,20 +122,28 @@ class Planner:
         )
 
     def _refinement(self, config: Config, problem: Problem, code: dict[str, UserCode]) -> Refine:
-        """The run's refinement, or none if that is a default which does not apply to it."""
+        """The run's refinement, with nothing left for a later planner to decide."""
+        refine = config.refine
         if not config.refines:
-            return config.refine
-        reason = obstacle(config, learner_for(config, problem, code))
-        if reason is None:
-            return config.refine.model_copy(update={"required": True})
-        if config.refine.required:
-            raise InputError(
-                f"refine={config.refine.name} does not apply: {reason}, or set refine=none."
-            )
-        if reason not in self._noted:
-            self._noted.add(reason)
-            print(f"note: some runs are not refined, since {reason} to refine them.", flush=True)
-        return Refine()
+            return refine
+        learner = learner_for(config, problem, code)
+        reason = obstacles.of_run(config, learner)
+        if not reason and "model" in code:
+            reason = obstacles.of_own_model(config, problem, learner)
+        if reason and refine.required:
+            raise InputError(f"refine={refine.name} does not apply: {reason}, or set refine=none.")
+        if reason:
+            raise _StepAside(reason)
+
+        if config.grows:
+            shallow = learner_for(_shallower(config), problem, code)
+            if reason := obstacles.of_growth(shallow, learner):
+                if refine.required:
+                    raise InputError(f"refine.grow_from: {reason} Or set refine.grow_from=null.")
+                self._note(f"no start of model={config.model['name']} is grown. {reason}")
+                refine = refine.model_copy(update={"grow_from": None})
+        share = domain_share(config, problem, learner)
+        return refine.model_copy(update={"required": True, "domain_share": share})
 
     @cached
     def _problem(

@@ -23,10 +23,6 @@ def preflight(jobs: Sequence[Job], here: bool = True) -> None:
         with numerics(job.config):
             requirements.check_start(job.config, job.problem, job.learner)
             job.study.check(job)
-    for job in _one_each(jobs, lambda j: (j.learner, j.shallower and j.shallower.learner)):
-        if job.shallower:
-            with numerics(job.config):
-                requirements.check_growth(job.shallower.learner, job.learner)
     local = jobs if here else []
     for job in _one_each(
         local, lambda j: (j.config.train.batch_size, replicas.device_count(j.config))

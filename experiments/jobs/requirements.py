@@ -5,16 +5,13 @@ from typing import Any
 
 import jax
 import numpy as np
-from flax import nnx
 
 from uat_jax import Measure, law_violations
 from uat_jax.capabilities import capabilities
-from uat_jax.errors import ArgumentError
 from uat_jax.laws import LAWS
-from uat_jax.refinement import grow
 
 from ..errors import InputError, describe, warn
-from ..refinement.examples import recipe_for
+from ..refinement.examples import layout_for
 from ..settings.config import Config
 from ..store.checkpoints import require_orbax
 from ..system import memory
@@ -66,14 +63,7 @@ def check_start(config: Config, problem: Problem, learner: Learner) -> None:
     if config.train.init == "construction":
         constructed.check(config, problem, learner)
     if config.refines:
-        recipe_for(config, problem, learner)
-
-
-def check_growth(shallow: Learner, deep: Learner) -> None:
-    try:
-        nnx.eval_shape(lambda: grow(shallow.untrained(0), deep.untrained(0)))
-    except ArgumentError as error:
-        raise InputError(f"refine.grow_from: {error}") from error
+        layout_for(config, problem, learner)
 
 
 def check_memory(config: Config, problem: Problem, learner: Learner) -> None:
@@ -92,7 +82,7 @@ def check_memory(config: Config, problem: Problem, learner: Learner) -> None:
     memory.require(needed, "Training", keys)
 
     if config.refines:
-        rows, tokens = config.refine.batch_size, recipe_for(config, problem, learner).tokens
+        rows, tokens = config.refine.batch_size, layout_for(config, problem, learner).tokens
         # Copies of the Jacobian and of its Gram matrix, and one context's activations in float64.
         needed = 3 * 8 * rows * (learner.parameters + min(rows, learner.parameters)) + (
             2 * needed * tokens // (config.train.tokens * config.train.batch_size)

@@ -30,7 +30,7 @@ _HARD_CONTEXTS = 512
 _VALIDATION_CONTEXTS = 512
 
 
-class Recipe(NamedTuple):
+class Layout(NamedTuple):
     """The shape of the batches between two validations.
 
     Attributes:
@@ -44,13 +44,18 @@ class Recipe(NamedTuple):
     queries: Queries
 
 
-def recipe_for(config: Config, problem: Problem, learner: Learner) -> Recipe:
-    settings, fault = config.refine, _domain_fault(config, problem, learner)
-    if fault and settings.domain_share:
+def domain_share(config: Config, problem: Problem, learner: Learner) -> float:
+    """The share of a batch that comes from all of Ω."""
+    share, fault = config.refine.domain_share, _domain_fault(config, problem, learner)
+    if fault and share:
         raise InputError(f"refine.domain_share makes up contexts, but {fault}. Set it to 0.")
-    share = settings.domain_share
     if share is None:
-        share = 0 if fault else _DOMAIN_SHARE
+        return 0.0 if fault else _DOMAIN_SHARE
+    return share
+
+
+def layout_for(config: Config, problem: Problem, learner: Learner) -> Layout:
+    settings, share = config.refine, domain_share(config, problem, learner)
     tokens = settings.tokens or config.train.tokens
     if share and not settings.tokens:
         tokens = min(tokens, _DOMAIN_TOKENS)
@@ -59,7 +64,7 @@ def recipe_for(config: Config, problem: Problem, learner: Learner) -> Recipe:
     count = max(1, settings.batch_size // problem.d_out)
     from_domain = round(share * count)
     steps = max(1, min(100, 2**20 // (count * tokens)))
-    return Recipe(steps, count - from_domain, from_domain, tokens, config.queries)
+    return Layout(steps, count - from_domain, from_domain, tokens, config.queries)
 
 
 def _domain_fault(config: Config, problem: Problem, learner: Learner) -> str | None:
@@ -79,16 +84,16 @@ def _reads_positions(problem: Problem, learner: Learner) -> bool:
 class Examples:
     """A problem's batches, each a function of the seed, the step and the hard contexts."""
 
-    def __init__(self, problem: Problem, recipe: Recipe) -> None:
-        self.recipe, self._problem = recipe, training_parts(problem)[0]
+    def __init__(self, problem: Problem, layout: Layout) -> None:
+        self.layout, self._problem = layout, training_parts(problem)[0]
         # An atom may have any weight, so even the worst query at an atom may lie anywhere.
-        space = SearchSpace(problem.d, recipe.tokens, problem.masked, "domain")
-        self._draw = jit(partial(_draw, problem.target, space, recipe))
+        space = SearchSpace(problem.d, layout.tokens, problem.masked, "domain")
+        self._draw = jit(partial(_draw, problem.target, space, layout))
         self._anywhere = jit(lambda key: jax.vmap(space.draw)(space.noise(key, _HARD_CONTEXTS)))
 
     def first_hard(self, seed: int) -> Coordinates | None:
         """Random contexts, which stand for the hard ones until a model has been tried."""
-        return self._anywhere(stream(seed, REFINEMENT)) if self.recipe.from_domain else None
+        return self._anywhere(stream(seed, REFINEMENT)) if self.layout.from_domain else None
 
     def batches(
         self, seed: int, first: int, hard: Coordinates | None
@@ -100,7 +105,7 @@ class Examples:
         self, places: Coordinates, squares: Float[np.ndarray, "steps examples"]
     ) -> Coordinates:
         """Those of the batches' contexts from all of Ω that have the largest errors."""
-        squares = squares[:, : self.recipe.from_domain]
+        squares = squares[:, : self.layout.from_domain]
         rows = np.resize(np.argsort(-squares, axis=None, kind="stable"), _HARD_CONTEXTS)
         where = np.unravel_index(rows, squares.shape)
         return jax.tree.map(lambda leaf: np.asarray(leaf)[where], places)
@@ -122,15 +127,15 @@ def validation_examples(config: Config, problem: Problem) -> Example:
 def _draw(
     target: InContextMap,
     space: SearchSpace,
-    recipe: Recipe,
+    layout: Layout,
     sample: Partial,
     seed: int,
     first: int,
     hard: Coordinates | None,
 ) -> tuple[Example, Coordinates | None]:
     def from_data(keys: PRNGKeyArray) -> Example:
-        mu = sample(keys[0], recipe.tokens)
-        if recipe.queries == "domain":
+        mu = sample(keys[0], layout.tokens)
+        if layout.queries == "domain":
             return ask(target, mu, keys[1], "domain", 1)
         atom = jax.random.choice(keys[1], mu.n, (1,), p=mu.probabilities)
         share = jnp.ones(1, mu.weights.dtype)
@@ -146,13 +151,13 @@ def _draw(
     def batch(step: Array) -> tuple[Example, Coordinates | None]:
         key = jax.random.fold_in(stream(seed, REFINEMENT), step)
         data_key, domain_key = jax.random.split(key)
-        data = jax.vmap(from_data)(jax.random.split(data_key, (recipe.from_data, 2)))
+        data = jax.vmap(from_data)(jax.random.split(data_key, (layout.from_data, 2)))
         if hard is None:
             return data, None
-        places = _places(space, hard, space.noise(domain_key, recipe.from_domain), step)
+        places = _places(space, hard, space.noise(domain_key, layout.from_domain), step)
         return _joined(jax.vmap(from_domain)(places), data), places
 
-    return jax.lax.map(batch, first + jnp.arange(recipe.steps))
+    return jax.lax.map(batch, first + jnp.arange(layout.steps))
 
 
 def _places(space: SearchSpace, hard: Coordinates, noise: Array, step: Array) -> Coordinates:

@@ -1,14 +1,15 @@
-"""Whether a run can be refined, and how its steps are divided."""
+"""How a refinement's steps are divided.
+
+No run's name holds the constants here. A release that changes one raises `REFINEMENT_VERSION` in
+settings/identity.py.
+"""
 
 import math
 from typing import NamedTuple
 
-import jax
-
 from uat_jax.refinement import Pace
 
 from ..settings.config import Config
-from ..training.learner import Learner
 
 # Bold steps win where the error can become small, and fine ones then finish lowest. Cautious steps
 # win where it cannot.
@@ -18,7 +19,9 @@ PACES = {
     "cautious": Pace(damping=10.0, momentum=0.9),
     "still": Pace(longest_step=0.0),
 }
+WINNER = "winner"  # stands for the pace that ends lower in the round `PACING`
 TRAINED, GROWN, BEST = "trained", "grown", "best"
+_MOST_BASELINE_STEPS = 4  # as a multiple of refine.steps
 _FLOAT32_DECAY = 3e-5
 
 # The rounds of a refinement, and each one's share of its steps.
@@ -32,7 +35,7 @@ class Leg(NamedTuple):
     Attributes:
         start: `TRAINED`, `GROWN`, the number of a new start, or `BEST`: the best iterate when the
             round began.
-        pace: A key of `PACES`, or `BEST`, which follows from the round `PACING`.
+        pace: A key of `PACES`, or `WINNER`.
     """
 
     round: int
@@ -46,26 +49,6 @@ def pace_named(name: str, config: Config) -> Pace:
     return PACES[name]._replace(weight_decay=0.0 if config.x64 else _FLOAT32_DECAY)
 
 
-def obstacle(config: Config, learner: Learner) -> str | None:
-    """Why the run cannot be refined, with the remedy, or None."""
-    if config.train.adversarial:
-        return "train.adversarial=true has a loss that is no sum of squares. Set it to false"
-    if config.train.loss != "rmse":
-        return f"train.loss={config.train.loss} is no sum of squares. Set train.loss=rmse"
-    if learner.parameters > config.refine.max_parameters:
-        return (
-            f"the model has {learner.parameters:,} parameters, and refine.max_parameters is "
-            f"{config.refine.max_parameters:,}. Raise that"
-        )
-    if (device := _device(config)) not in ("cpu", "gpu"):
-        return f"it needs float64, which a {device.upper()} lacks. Use a CPU or a GPU"
-    return None
-
-
-def _device(config: Config) -> str:
-    return jax.default_backend() if config.accelerator == "any" else config.accelerator
-
-
 def total_steps(config: Config, parameters: int) -> int:
     """The steps of all the legs together, before rounding."""
     settings = config.refine
@@ -74,24 +57,24 @@ def total_steps(config: Config, parameters: int) -> int:
     if settings.reference_parameters:
         steps *= settings.reference_parameters / parameters
     elif "depth" not in config.model:
-        steps *= max(1, settings.baseline_parameters / parameters)
+        steps *= min(max(1, settings.baseline_parameters / parameters), _MOST_BASELINE_STEPS)
     return math.ceil(steps)
 
 
 def legs(config: Config, parameters: int) -> list[Leg]:
-    starts: list[tuple[str | int, str]] = [(TRAINED, "bold")]
-    starts += [(GROWN, "bold")] * config.grows
-    starts += [(number, "bold") for number in range(config.refine.starts)]
+    given = [TRAINED, GROWN] if config.grows else [TRAINED]
+    starts: list[str | int] = [*given, *range(config.refine.starts)]
     rounds: dict[int, list[tuple[str | int, str]]] = {
-        STARTS: starts,
-        PACING: [(BEST, pace) for pace in ("bold", "cautious")],
-        DESCENT: [(BEST, BEST)],
-        FINISH: [(BEST, BEST)],
+        STARTS: [(start, "bold") for start in starts],
+        PACING: [(BEST, "bold"), (BEST, "cautious")],
+        DESCENT: [(BEST, WINNER)],
+        FINISH: [(BEST, WINNER)],
     }
     total = total_steps(config, parameters)
-    # The grown model is validated as it is, so that the run cannot end above the shallower one.
-    return [Leg(STARTS, GROWN, "still", 1)] * config.grows + [
+    moving = [
         Leg(number, start, pace, max(1, round(_SHARES[number] * total / len(entries))))
         for number, entries in rounds.items()
         for start, pace in entries
     ]
+    # The grown model is validated as it is, so that the run cannot end above the shallower one.
+    return [Leg(STARTS, GROWN, "still", 1), *moving] if config.grows else moving

@@ -25,7 +25,7 @@ from ..training.problem import Problem
 from ..training.saving import Saver
 from ..training.train import Curve
 from . import plan
-from .examples import examples_for, recipe_for, validation_examples
+from .examples import examples_for, layout_for, validation_examples
 from .plan import BEST, GROWN, TRAINED, Leg
 from .stepper import Position, at_rest, stepper_for
 
@@ -68,16 +68,19 @@ class Refinement:
     ) -> None:
         self._config, self._learner, self._checkpoints = config, learner, checkpoints
         self._stepper = stepper_for(learner)
-        self._examples = examples_for(problem, recipe_for(config, problem, learner))
+        self._examples = examples_for(problem, layout_for(config, problem, learner))
         self._validation = validation_examples(config, problem)
         self._legs = plan.legs(config, learner.parameters)
-        self._scans = _scans(self._legs, self._examples.recipe.steps)
+        self._scans = _scans(self._legs, self._examples.layout.steps)
         self.steps = sum(leg.steps for leg in self._legs)
 
     def begin(self, params: Any, curve: Curve, borrowed_seconds: float) -> Progress:
+        """Validates the trained model, and saves it so that it need not be trained again."""
         position = self._stepper.position(params)
         progress = self._progress_at(position, curve, borrowed_seconds)
-        progress.errors[0] = self._error(position)
+        with interrupts.held():
+            progress.errors[0] = self._error(position)
+            self._save(Saver(self._checkpoints, seconds=0), progress)
         return progress
 
     def resume(self) -> Progress | None:
@@ -85,8 +88,9 @@ class Refinement:
         template = self._progress_at(*zeros)
         if not (resumed := processes.lead(lambda: self._checkpoints.resume(template))):
             return None
-        print(f"resuming refinement from step {len(resumed[1])}", flush=True)
-        return jax.tree.unflatten(jax.tree.structure(template), resumed[0])
+        progress = jax.tree.unflatten(jax.tree.structure(template), resumed[0])
+        print(f"resuming refinement from step {self._step(progress)}", flush=True)
+        return progress
 
     def finish(
         self, progress: Progress, shallow: Any, report: Callable[[pd.DataFrame], None]
@@ -99,11 +103,17 @@ class Refinement:
         with interrupts.held():
             for index in range(_validated(progress) - 1, len(self._scans)):
                 progress = self._advance(progress, index, shallow)
-                log = self._log(progress)
-                report(log)
+                report(self._log(progress))
                 if index + 1 < len(self._scans):
-                    saver.after_scan(progress, np.zeros((log.step.iloc[-1], 1), bool))
+                    self._save(saver, progress)
         return jax.tree.map(jnp.asarray, self._stepper.params(progress.best)), self._log(progress)
+
+    def _step(self, progress: Progress) -> int:
+        return sum(scan.steps for scan in self._scans[: _validated(progress) - 1])
+
+    def _save(self, saver: Saver, progress: Progress) -> None:
+        # A checkpoint is named by the length of its curve, which cannot be empty.
+        saver.after_scan(progress, np.zeros((max(1, self._step(progress)), 1), bool))
 
     def _advance(self, progress: Progress, index: int, shallow: Any) -> Progress:
         scan = self._scans[index]
@@ -142,7 +152,7 @@ class Refinement:
         )
 
     def _pace(self, leg: Leg, progress: Progress) -> str:
-        if leg.pace != BEST:
+        if leg.pace != plan.WINNER:
             return leg.pace
         ends = dict(zip((scan.leg for scan in self._scans), progress.errors[1:], strict=True))
         rivals = [i for i, other in enumerate(self._legs) if other.round == plan.PACING]

@@ -34,8 +34,9 @@ def convergence(jobs: Sequence[Record]) -> list[Exhibit]:
     caption = (
         f"Convergence: {improving} of {len(table)} runs were still improving at their end, so "
         "their errors say what training reached, and not what the model can. first_order and "
-        "refined are the relative RMSE on validation contexts, start is the one that went on, and "
-        "steps and seconds count all starts. last_gain is the factor by which the last leg of "
+        "refined are the relative RMSE on validation contexts, and start is the one that went on. "
+        "steps counts all starts, and seconds also first-order training and any run that was "
+        "grown. last_gain is the factor by which the last leg of "
         "refinement lowered the error, or else the last fifth of training."
     )
     return [Exhibit("convergence", caption, table)]

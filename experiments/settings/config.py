@@ -159,6 +159,13 @@ class Config(_Section):
         return self.refine.name != "none"
 
     @property
+    def refines_by_default(self) -> bool:
+        return self.refines and not self.refine.required
+
+    def without_default_refinement(self) -> "Config":
+        return self.model_copy(update={"refine": Refine()}) if self.refines_by_default else self
+
+    @property
     def grows(self) -> bool:
         """Whether one start of the refinement is the same run at a smaller depth."""
         depth = self.refine.grow_from

@@ -15,6 +15,8 @@ from .flat import Settings, canonical, flatten
 
 # Raise it when a release changes the numbers that the same settings give.
 NUMERICS = 1
+# The same for refinement alone. It renames no other run.
+REFINEMENT_VERSION = 1
 
 _TRAINING = {"seed", "masked", "queries", "x64", "precision", "append_time"}
 _TRAINING |= {"target", "data", "model", "optimizer", "train"}
@@ -69,6 +71,8 @@ def run_settings(
         settings |= {f"{group}.function": files.name, f"{group}.source": _source_digest(files)}
         if isinstance(files, UserFiles):
             settings |= {f"{group}.{key}": part.name for key, part in files.parts.items()}
+    if "refine" in sections and REFINEMENT_VERSION > 1:
+        settings["refine._version_"] = REFINEMENT_VERSION
     if data_contents is not None:
         settings["data.contents"] = data_contents
     return settings | {"numerics": NUMERICS}

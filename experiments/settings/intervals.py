@@ -22,7 +22,7 @@ class Search:
 
     def __init__(self, arguments: Sequence[str], folders: Sequence[Path]) -> None:
         self.arguments, self.folders = list(arguments), list(folders)
-        self.space = sweep.intervals(arguments)
+        self.space, self._noted = sweep.intervals(arguments), False
         if unknown := [k for k in self.space if k.partition(".")[0] not in Config.model_fields]:
             sweep.require_settings(unknown, flatten(sweep.expand([])[0].model_dump()))
         require_selectable(self.space)
@@ -42,7 +42,12 @@ class Search:
     def at(self, values: Mapping[str, float]) -> list[Config]:
         """The sweep of one trial. The searched keys are among those that it selects."""
         fixed = [f"{key}={value!r}" for key, value in values.items()]
-        configs = sweep.expand([*self.arguments, *fixed], self.folders)
+        asked = sweep.expand([*self.arguments, *fixed], self.folders)
+        # Trials must compare, and a default refinement might apply to only some of them.
+        if any(config.refines_by_default for config in asked) and not self._noted:
+            self._noted = True
+            print("note: a search is not refined. Set refine=gauss_newton to refine it.")
+        configs = [config.without_default_refinement() for config in asked]
         selects = [c.select.model_copy(update={"keys": (*c.select.keys, *values)}) for c in configs]
         return [c.model_copy(update={"select": s}) for c, s in zip(configs, selects, strict=True)]
 

@@ -68,6 +68,9 @@ class View:
         where = {"atoms": "at the tokens", "domain": "on all of Ω"}
         trained, judged = self.jobs[0].config.queries, self.jobs[0].config.eval.queries
         parts = [f"trained {where[trained]}"]
+        refined = [job.config.refine for job in self.jobs if job.config.refines]
+        if trained == "atoms" and any(refine.domain_share for refine in refined):
+            parts.append(f"refined {where['domain']}")
         if judged != trained:
             parts.append(f"judged {where[judged]}")
         variant = self.variant

@@ -26,10 +26,12 @@ class Precision(WorstCase):
     def exhibits(self, view: View) -> Iterator[Exhibit]:
         n, errors = view.jobs[0].typical_size, view.metrics("refine.name", "parameters")
         errors = errors[(errors.n == n) & errors.metric.isin(_METRICS)]
+        steps = view.jobs[0].config.train.steps
         caption = (
             f"{view.subject}: the worst error that a search finds over contexts of up to {n} "
             "atoms, which is a lower bound on the sup norm, and the relative RMSE on random "
-            f"contexts of {n} tokens. {seeds_note(errors)}"
+            f"contexts of {n} tokens. Runs without refinement end after {steps:,} first-order "
+            f"steps, where the others begin to refine. {seeds_note(errors)}"
         )
         yield Exhibit("precision", caption, errors, _figure(view, errors))
 

@@ -74,7 +74,10 @@ def least_squares(
     pace: Pace | None = None,
     seed: int = 0,
 ) -> Any:
-    """The parameters that minimise the mean of `residual(params, example) ** 2`. Needs float64.
+    """Steps towards the least mean of `residual(params, example) ** 2`. Needs float64.
+
+    There is no test of convergence. The default pace suits parameters and residuals of size 1 or
+    less, as in a network: scale other problems to that. An example that is not finite is left out.
 
     Args:
         residual: A function of the parameters and one example, which `jax.grad` can go through.

@@ -7,10 +7,11 @@ from flax import nnx
 
 from experiments.errors import InputError
 from experiments.jobs.plan import plan
-from experiments.refinement.examples import examples_for, recipe_for, validation_examples
+from experiments.refinement.examples import examples_for, layout_for, validation_examples
 from experiments.refinement.plan import PACES, legs, total_steps
 from experiments.refinement.stepper import at_rest, stepper_for
 from experiments.settings import sweep
+from experiments.settings.intervals import Search
 from tests.commands import TINY, run
 
 
@@ -20,7 +21,7 @@ def job_for(*arguments):
 
 
 def examples_of(job):
-    return examples_for(job.problem, recipe_for(job.config, job.problem, job.learner))
+    return examples_for(job.problem, layout_for(job.config, job.problem, job.learner))
 
 
 @pytest.mark.parametrize(
@@ -34,13 +35,80 @@ def examples_of(job):
 )
 def test_asking_is_refused_where_a_default_steps_aside(setting, reason, capsys, monkeypatch):
     if setting == "tpu":
-        monkeypatch.setattr("experiments.refinement.plan._device", lambda _: "tpu")
+        monkeypatch.setattr("experiments.refinement.obstacles._device", lambda _: "tpu")
         setting = "seed=0"
     arguments = "data=generated", "queries=domain", setting
     with pytest.raises(InputError, match=f"{reason}.*refine=none"):
         job_for("refine=gauss_newton", *arguments)
     assert job_for("refine=auto", *arguments).name == job_for("refine=none", *arguments).name
     assert reason in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("swept", "reason"),
+    [
+        ("train.loss=rmse,mae", "no sum of squares"),
+        ("model.mlp_dim=8,4096", "refine.max_parameters"),
+        ("optimizer.learning_rate=1e-3,1e-2", "first-order training"),
+    ],
+)
+def test_a_default_refines_all_of_a_sweep_or_none_of_it(swept, reason, capsys):
+    default, plain = (
+        [job.name for job in plan(sweep.expand([*TINY, refine, swept]))]
+        for refine in ("refine=auto", "refine=none")
+    )
+    assert default == plain
+    assert capsys.readouterr().out.count(reason) == 1
+
+
+def test_a_search_is_refined_only_on_request(capsys):
+    pytest.importorskip("optuna")
+    for refine, refines in (("auto", False), ("gauss_newton", True)):
+        search = Search([*TINY, f"refine={refine}", "model.mlp_dim=int(interval(4,8))"], [])
+        assert [config.refines for config in search.lowest] == [refines]
+    assert capsys.readouterr().out.count("not refined") == 1
+
+
+def test_a_model_that_cannot_grow_is_refused_only_on_request(capsys):
+    arguments = "model=set_transformer", "model.width=8", "model.depth=2", "refine.grow_from=1"
+    job = job_for("refine=auto", *arguments)
+    assert (job.config.refines, job.shallower) == (True, None)
+    assert "Only a MeasureTransformer can grow" in capsys.readouterr().out
+    with pytest.raises(InputError, match=r"refine\.grow_from=null"):
+        job_for("refine=gauss_newton", *arguments)
+
+
+def test_a_run_to_grow_from_is_announced(capsys):
+    assert job_for("refine=gauss_newton", "model.depth=3", "refine.grow_from=2").shallower
+    assert "adds runs of depth 2" in capsys.readouterr().out
+
+
+SINGLE_PRECISION = """
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+class Model(nnx.Module):
+    def __init__(self, d, d_out, rngs, **sizes):
+        self.scale = nnx.Param(jnp.ones(d_out))
+
+    def __call__(self, mu, x=None, t=None):
+        x = mu.points if x is None else x
+        return jax.lax.mul(x.astype(jnp.float32), jnp.broadcast_to(self.scale[...], x.shape))
+"""
+
+
+def test_a_model_that_fails_in_float64_trains_unrefined(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "single.py").write_text(SINGLE_PRECISION)
+    job = job_for("refine=auto", "model._target_=single.Model")
+    assert not job.config.refines
+    assert "fails in float64" in capsys.readouterr().out
+
+
+def test_the_times_of_a_case_are_not_mixed_with_others():
+    jobs = plan(sweep.expand(["+exp=scaling", "case=time_marginal"]))
+    assert {examples_of(job).layout.from_domain for job in jobs} == {0}
 
 
 def test_a_name_changes_with_what_is_trained_and_nothing_else():
@@ -102,7 +170,7 @@ def test_training_returns_to_the_hardest_contexts():
     examples = examples_of(
         job_for("refine=gauss_newton", "data=generated", "refine.batch_size=128")
     )
-    near = examples.recipe.from_domain // 4
+    near = examples.layout.from_domain // 4
     batches, places = examples.batches(0, 0, examples.first_hard(0))
     assert np.abs(batches.mu.points).max() <= 1
 

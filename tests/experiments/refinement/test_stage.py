@@ -72,6 +72,15 @@ def test_an_interrupted_refinement_resumes_to_the_same_digits(
     assert (tmp_path / "results.csv").read_bytes() == (refined / "results.csv").read_bytes()
 
 
+def test_a_failure_before_the_first_step_keeps_the_trained_model(refined, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(stepper.Stepper, "advance", None)
+        run(tmp_path, *REFINED, status=1)
+    monkeypatch.setattr(execute, "train", None)
+    run(tmp_path, *REFINED)
+    assert digits(tmp_path) == digits(refined)
+
+
 def test_it_goes_on_from_a_finished_run_and_counts_its_time(refined, tmp_path, monkeypatch):
     run(tmp_path, *PROBLEM)
     (plain,) = map(RunDir, tmp_path.glob("runs/*"))
@@ -108,6 +117,13 @@ def test_a_grown_model_starts_at_the_error_of_the_shallow_one(refined, tmp_path)
         shallow.refinement().validation.min(), rel=0.01
     )
     assert deep.manifest()["borrowed_seconds"] == shallow.cost
+
+
+def test_a_missing_run_to_grow_from_is_trained_as_it_would_be_alone(refined, tmp_path):
+    run(tmp_path, *REFINED, "model.depth=2", "refine.grow_from=1")
+    alone, added = only_run(refined), only_run(tmp_path, "*depth1*")
+    assert alone.path.name == added.path.name
+    assert alone.manifest()["checksum"] == added.manifest()["checksum"]
 
 
 def test_a_damaged_log_costs_only_its_row(refined, tmp_path, capsys):

@@ -1,0 +1,77 @@
+"""Why a run or a sweep cannot be refined. Each reason comes with its remedy."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from flax import nnx
+
+from uat_jax.errors import ArgumentError
+from uat_jax.refinement import grow
+from uat_jax.refinement.gauss_newton import in_float64
+
+from ..errors import describe
+from ..settings.config import Config
+from ..settings.flat import canonical
+from ..system.caching import cached
+from ..training.learner import Learner
+from ..training.problem import Example, Problem
+
+
+def of_run(config: Config, learner: Learner) -> str | None:
+    if config.train.adversarial:
+        return "train.adversarial=true has a loss that is no sum of squares. Set it to false"
+    if config.train.loss != "rmse":
+        return f"train.loss={config.train.loss} is no sum of squares. Set train.loss=rmse"
+    if learner.parameters > config.refine.max_parameters:
+        return (
+            f"a model has {learner.parameters:,} parameters, and refine.max_parameters is "
+            f"{config.refine.max_parameters:,}. Raise that"
+        )
+    if (device := _device(config)) not in ("cpu", "gpu"):
+        return f"it needs float64, which a {device.upper()} lacks. Use a CPU or a GPU"
+    return None
+
+
+def _device(config: Config) -> str:
+    return jax.default_backend() if config.accelerator == "any" else config.accelerator
+
+
+def of_own_model(config: Config, problem: Problem, learner: Learner) -> str | None:
+    """A user's model may work in float32 alone."""
+
+    def gradient(params: Any, batch: Example) -> Any:
+        return jax.grad(learner.loss, has_aux=True)(in_float64(params), in_float64(batch))
+
+    batch = jax.eval_shape(
+        lambda: jax.tree.map(lambda leaf: leaf[0], problem.traceable_batches(config, 1))
+    )
+    try:
+        with jax.enable_x64(True):
+            jax.eval_shape(gradient, learner.shapes, batch)
+    except Exception as error:
+        return f"the model fails in float64 ({describe(error)}). Let it follow its inputs' type"
+    return None
+
+
+@cached
+def of_growth(shallow: Learner, deep: Learner) -> str | None:
+    try:
+        nnx.eval_shape(lambda: grow(shallow.untrained(0), deep.untrained(0)))
+    except ArgumentError as error:
+        return str(error)
+    return None
+
+
+def of_comparison(configs: Sequence[Config]) -> str | None:
+    """A new start owes nothing to first-order training, so its settings would all tie."""
+    first_order: dict[str | None, set[str]] = {}
+    for config in configs:
+        settings = config.optimizer, config.train.init, config.train.batch_size
+        first_order.setdefault(config.case, set()).add(canonical(*settings))
+    if any(len(settings) > 1 for settings in first_order.values()):
+        return (
+            "it compares ways of first-order training, which refinement would hide. "
+            "Set refine=gauss_newton refine.starts=0"
+        )
+    return None
