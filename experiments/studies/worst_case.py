@@ -42,7 +42,9 @@ class WorstCase(Study):
     C: float | None
 
     shown: ClassVar[tuple[str, ...]] = ("masked", "model.", "train.adversarial", "adversary.")
-    version = 2  # Version 1 asked only at heavy atoms, and ignored the sampled contexts.
+    # Version 1 asked only at heavy atoms and ignored the sampled contexts. Version 2 seldom tried
+    # a very light atom.
+    version = 3
 
     def check(self, job: Job) -> None:
         try:

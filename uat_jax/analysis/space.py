@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -17,6 +18,7 @@ from ..measure import Measure
 from .regularity import slow_down
 
 _LIGHTEST = -25.0  # the logarithm of an atom's least weight, beside the heaviest
+_LIGHT_QUERIES = 0.75  # the share of the draws that ask at such an atom, where that is allowed
 _MARGIN = 1 + 1e-5  # keeps a constraint true after rounding
 
 
@@ -125,7 +127,11 @@ class SearchSpace:
         ticks = jnp.ceil((2 * self.n) ** style[5])
         times = jnp.floor(u[:, -3] * ticks) / jnp.maximum(ticks - 1, 1)
         times = times.at[0].set(jnp.minimum(2 * style[6], 1))
-        return Coordinates(self.project(Smooth(points, logits)), present, times)
+        z = Coordinates(Smooth(points, logits), present, times)
+        if self.queries == "atoms" and not self.heavy_query:
+            is_light = style[7] < _LIGHT_QUERIES
+            z = jax.tree.map(partial(jnp.where, is_light), _with_light_query(z), z)
+        return z._replace(smooth=self.project(z.smooth))
 
     def mutate(self, z: Coordinates, noise: Float[Array, "n+4 2*d+8"]) -> Coordinates:
         """One random move, of the kinds that no gradient makes."""
@@ -204,3 +210,10 @@ class SearchSpace:
             weights = jnp.where(times > 0, jnp.minimum(room, 1) * weights, weights)
         feasible = weights[0] >= share * (weights * others).sum()
         return weights / weights.sum(), feasible & ((weights[0] > 0) | (share == 0))
+
+
+def _with_light_query(z: Coordinates) -> Coordinates:
+    """The query of the domain as one more atom, so light that the context stays as it was."""
+    (points, logits), times = z.smooth, z.times
+    smooth = Smooth(points.at[1].set(points[0]), logits.at[0].set(logits.max() + _LIGHTEST))
+    return Coordinates(smooth, jnp.roll(z.present, 1).at[0].set(True), times.at[1].set(times[0]))

@@ -68,6 +68,15 @@ def worst_case(folder, results, _):
     assert errors[:, :4].mean() > errors[:, 4:].mean()
 
 
+def precision(folder, results, _):
+    errors = results.pivot(index=["refine.name", "seed"], columns="metric", values="value")
+    assert set(errors.index.get_level_values(0)) == {"none", "gauss_newton"}
+    assert (errors.worst_error >= errors.max_error).all()
+    refined = pd.read_csv(folder / "tables" / "convergence.csv").dropna()
+    assert len(refined) == len(errors) / 2
+    assert (refined.refined <= refined.first_order).all()
+
+
 def mean_field(folder, results, _):
     assert ",32,rel_rmse," in (folder / "results.csv").read_text()
     for job in plan.plan(sweep.expand(["+exp=mean_field", "budget=smoke"])):
@@ -162,6 +171,7 @@ CHECKS = dict.fromkeys(["causal", "unmasked", "digits", "long_context"], standar
     check.__name__: check
     for check in (worst_case, mean_field, continuity, construction, limits, scaling, objects)
 }
+CHECKS["precision"] = precision
 
 
 @pytest.mark.parametrize("name", sweep.options("exp"))

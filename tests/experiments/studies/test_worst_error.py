@@ -75,6 +75,20 @@ def test_a_search_can_start_at_a_given_probe(queries):
     np.testing.assert_allclose(decoded.answer(f), probe.answer(f), rtol=1e-5)
 
 
+@pytest.mark.parametrize("masked", [False, True])
+def test_contexts_drawn_for_any_atom_are_as_hard_as_those_for_the_domain(masked):
+    def share_of_outliers(queries):
+        space = SearchSpace(1, 32, masked, queries, heavy_query=False)
+
+        def score(noise):
+            return space.decode(space.draw(noise))[0].answer(targets.Standardize())
+
+        # No atom of 32 equal ones has a score above √31.
+        return np.mean(np.abs(jax.jit(jax.vmap(score))(space.noise(jax.random.key(0), 4096))) > 6)
+
+    assert share_of_outliers("atoms") > 0.5 * share_of_outliers("domain") > 0
+
+
 def test_a_new_version_measures_again_and_tables_show_only_the_newest(
     tmp_path, monkeypatch, capsys
 ):
@@ -92,7 +106,7 @@ def test_a_new_version_measures_again_and_tables_show_only_the_newest(
     monkeypatch.setattr(execute, "train", lambda *_: pytest.fail("trained again"))
     run(tmp_path, *WEAK)
     mixed = worst_errors()
-    assert mixed["study._version_"].fillna(1).tolist() == [2, 1]
+    assert mixed["study._version_"].fillna(1).tolist() == [WorstCase.version, 1]
     assert (mixed.value.values != old.value.values).tolist() == [True, False]
 
     run(tmp_path, *WEAK, "seed=0,1")
