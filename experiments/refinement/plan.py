@@ -22,7 +22,7 @@ PACES = {
 WINNER = "winner"  # stands for the pace that ends lower in the round `PACING`
 TRAINED, GROWN, BEST = "trained", "grown", "best"
 _MOST_BASELINE_STEPS = 4  # as a multiple of refine.steps
-_FLOAT32_DECAY = 3e-5
+_FLOAT32_DECAY = 6e-5
 
 # The rounds of a refinement, and each one's share of its steps.
 STARTS, PACING, DESCENT, FINISH = range(4)

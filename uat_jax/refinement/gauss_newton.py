@@ -146,7 +146,8 @@ def step(
     mean_square = jnp.where(state.mean_square > 0, (state.mean_square + now) / 2, now)
     rate = jnp.minimum((1 - progress) / _ANNEALING, 1)
     damping = len(r) * pace.damping * mean_square / rate**4
-    coasting = pace.momentum * state.velocity - pace.weight_decay * rate**2 * state.position
+    # The decay must fade faster than the fit does, or the last weights would be too small.
+    coasting = pace.momentum * state.velocity - pace.weight_decay * rate**8 * state.position
     ahead = r + einsum("np,p->n", jacobian, coasting)
     velocity = coasting - rate * _damped_solution(jacobian, ahead, damping)
     length = jnp.linalg.norm(velocity)

@@ -89,7 +89,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 class Model(nnx.Module):
-    def __init__(self, d, d_out, rngs, **sizes):
+    def __init__(self, d, d_out, rngs):
         self.scale = nnx.Param(jnp.ones(d_out))
 
     def __call__(self, mu, x=None, t=None):
@@ -101,7 +101,10 @@ class Model(nnx.Module):
 def test_a_model_that_fails_in_float64_trains_unrefined(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "single.py").write_text(SINGLE_PRECISION)
-    job = job_for("refine=auto", "model._target_=single.Model")
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model" / "single.yaml").write_text("name: single\n_target_: single.Model\n")
+    arguments = [argument for argument in TINY if not argument.startswith("model.")]
+    (job,) = plan(sweep.expand([*arguments, "model=single", "refine=auto"], [tmp_path]))
     assert not job.config.refines
     assert "fails in float64" in capsys.readouterr().out
 
