@@ -95,7 +95,7 @@ def attend(
         return jnp.zeros((len(q), *v.shape[1:]), jnp.result_type(q, k, v))
     if method == "auto" and weights is None and cudnn.applies(q, k, v, times):
         causal = times is not None
-        attention = partial(cudnn.attend, partial(_in_order, causal=causal), causal)
+        attention = partial(cudnn.differentiable, partial(_in_order, causal=causal), causal)
         return shielded(attention, q, k, v, query_times, key_times)
     method = Sharded.over_all_devices() if method == "sharded" else method
     return _attend(q, k, v, weights, log_weights, query_times, key_times, method)

@@ -44,7 +44,7 @@ def applies(q: Array, k: Array, v: Array, times: tuple[ArrayLike, ArrayLike] | N
     return available()
 
 
-def kernel(
+def attend(
     q: Float[Array, "m H k"], k: Float[Array, "n H k"], v: Float[Array, "n H k"], causal: bool
 ) -> Float[Array, "m H k"]:
     batch = q[None], k[None], v[None]
@@ -52,14 +52,16 @@ def kernel(
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def attend(portable: Callable[..., Array], causal: bool, q: Array, k: Array, v: Array) -> Array:
+def differentiable(
+    portable: Callable[..., Array], causal: bool, q: Array, k: Array, v: Array
+) -> Array:
     """cuDNN has only a first derivative in reverse mode. Its equal `portable` gives the others."""
-    return kernel(q, k, v, causal)
+    return attend(q, k, v, causal)
 
 
-@attend.defjvp
-def _attend_jvp(portable: Callable[..., Array], causal: bool, qkv: Any, tangents: Any) -> Any:
-    out, pullback = jax.vjp(partial(kernel, causal=causal), *jax.lax.stop_gradient(qkv))
+@differentiable.defjvp
+def _jvp(portable: Callable[..., Array], causal: bool, qkv: Any, tangents: Any) -> Any:
+    out, pullback = jax.vjp(partial(attend, causal=causal), *jax.lax.stop_gradient(qkv))
 
     def gradients(qkv: Any, g: Array) -> Any:
         return jax.vjp(portable, *qkv)[1](g)

@@ -143,7 +143,7 @@ def test_cudnn_gives_the_gradient_and_another_method_the_rest(monkeypatch):
         return *jax.jvp(loss, (q,), (k,)), *jax.jvp(jax.grad(loss), (q,), (k,))
 
     monkeypatch.setattr(cudnn, "applies", lambda *_: True)
-    monkeypatch.setattr(cudnn, "kernel", kernel)
+    monkeypatch.setattr(cudnn, "attend", kernel)
     pulled, (q, k, v) = [], (np.float32(a) for a in inputs(0, 70, 70, k=2))
     assert_close(derivatives("auto"), derivatives("dense"), 1e-5)
     assert pulled
