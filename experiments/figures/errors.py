@@ -31,6 +31,7 @@ class Comparison:
         details: Those of them that the title does not say.
         errors: `median`, `min`, `max`, `seeds`, by `model`, `depth`, `parameters`, `metric`, `n`.
         curves: The same, by `model`, `depth` and `step`.
+        refinements: The same for the refinement, if there is one.
     """
 
     variant: str
@@ -43,6 +44,7 @@ class Comparison:
     errors: pd.DataFrame
     curves: pd.DataFrame
     details: str = ""
+    refinements: pd.DataFrame | None = None
 
     @property
     def title(self) -> str:
@@ -80,16 +82,25 @@ def error_exhibits(comparison: Comparison) -> Iterator[Exhibit]:
         )
         yield Exhibit(metric, caption, rows, canvas.finish(f"{spread} {basis}"))
 
-    if comparison.curves.empty:
-        return
+    if not comparison.curves.empty:
+        stage = "training" if comparison.refinements is None else "first-order training"
+        canvas = _progress(subject, comparison.curves, f"{stage} step", "relative RMSE of a batch")
+        caption = f"{stage.capitalize()} on {subject}; medians over windows of steps. {spread}"
+        yield Exhibit("training", caption, comparison.curves, canvas.finish(spread))
+    if (logs := comparison.refinements) is not None and not logs.empty:
+        canvas = _progress(subject, logs, "refinement step", "least relative RMSE so far")
+        caption = f"Refinement on {subject}, over all its starts, on validation contexts. {spread}"
+        yield Exhibit("refinement", caption, logs, canvas.finish(spread))
+
+
+def _progress(subject: str, curves: pd.DataFrame, xlabel: str, ylabel: str) -> Canvas:
     canvas = Canvas(subject, 1)
     (axes,) = canvas.panels
-    _lines(canvas, axes, comparison.curves, "step")
-    axes.set(xscale="linear", xlabel="training step", ylabel="relative RMSE of a batch")
-    axes.set_xlim(0, 1.02 * comparison.curves.step.max())
+    _lines(canvas, axes, curves, "step")
+    axes.set(xscale="linear", xlabel=xlabel, ylabel=ylabel)
+    axes.set_xlim(0, 1.02 * curves.step.max())
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-    caption = f"Training on {subject}; medians over windows of steps. {spread}"
-    yield Exhibit("training", caption, comparison.curves, canvas.finish(spread))
+    return canvas
 
 
 def _overview(errors: pd.DataFrame, label: str, subject: str, n: int) -> Exhibit:

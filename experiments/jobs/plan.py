@@ -54,9 +54,11 @@ class Planner:
             jobs = self._jobs([config.without_default_refinement() for config in configs])
         planned = {job.run.path for job in jobs}
         for parent in (job.shallower for job in jobs):
-            if parent and parent.run.path not in planned:
+            if parent and parent.run.path not in planned and not parent.run.finished:
                 depth = parent.config.model["depth"]
-                self._note(f"refine.grow_from adds runs of depth {depth}, for deeper ones to grow.")
+                self._note(
+                    f"refine.grow_from also trains depth {depth}, which is not counted here."
+                )
         return jobs
 
     def _note(self, text: str) -> None:
@@ -128,8 +130,8 @@ class Planner:
             return refine
         learner = learner_for(config, problem, code)
         reason = obstacles.of_run(config, learner)
-        if not reason and "model" in code:
-            reason = obstacles.of_own_model(config, problem, learner)
+        if not reason and ("model" in code or "target" in code):
+            reason = obstacles.of_own_code(config, problem, learner)
         if reason and refine.required:
             raise InputError(f"refine={refine.name} does not apply: {reason}, or set refine=none.")
         if reason:

@@ -70,7 +70,7 @@ def layout_for(config: Config, problem: Problem, learner: Learner) -> Layout:
 def _domain_fault(config: Config, problem: Problem, learner: Learner) -> str | None:
     """Why contexts from all of Ω would be another problem than the run's own."""
     if config.data["name"] != "generated":
-        return f"data={config.data['name']} trains on its own alone"
+        return f"that needs data=generated, not data={config.data['name']}"
     for group, f in (("model", learner.network), ("target", problem.target)):
         if set(capabilities(f).breaks) - {"clock"}:
             return f"the {group} is no function of the measure"

@@ -37,20 +37,22 @@ def _device(config: Config) -> str:
     return jax.default_backend() if config.accelerator == "any" else config.accelerator
 
 
-def of_own_model(config: Config, problem: Problem, learner: Learner) -> str | None:
-    """A user's model may work in float32 alone."""
+def of_own_code(config: Config, problem: Problem, learner: Learner) -> str | None:
+    """A user's model or target may work in float32 alone."""
 
-    def gradient(params: Any, batch: Example) -> Any:
-        return jax.grad(learner.loss, has_aux=True)(in_float64(params), in_float64(batch))
+    def use(params: Any, batch: Example) -> Any:
+        params, batch = in_float64((params, batch))
+        answers = jax.vmap(lambda example: example.answer(problem.target))(batch)
+        return answers, jax.grad(learner.loss, has_aux=True)(params, batch)
 
     batch = jax.eval_shape(
         lambda: jax.tree.map(lambda leaf: leaf[0], problem.traceable_batches(config, 1))
     )
     try:
         with jax.enable_x64(True):
-            jax.eval_shape(gradient, learner.shapes, batch)
+            jax.eval_shape(use, learner.shapes, batch)
     except Exception as error:
-        return f"the model fails in float64 ({describe(error)}). Let it follow its inputs' type"
+        return f"your code fails in float64 ({describe(error)}). Let it follow its inputs' type"
     return None
 
 

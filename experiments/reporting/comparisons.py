@@ -1,7 +1,7 @@
 """Which runs share the standard figures: one model at its depths, and its baselines."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import pandas as pd
 
@@ -10,6 +10,7 @@ from ..figures import Comparison
 from ..store import results
 from ..store.grouping import Variant, groups, join
 from ..store.record import Record
+from ..store.rundir import RunDir
 from ..store.view import View
 
 _WINDOWS = 100  # of steps, at most, in a training curve
@@ -43,7 +44,8 @@ def comparisons(jobs: Sequence[Record]) -> Iterator[Comparison]:
                 errors=pd.concat(
                     [View(g).metrics("parameters").assign(model=name) for name, g in series]
                 ),
-                curves=pd.concat([_curves(g).assign(model=name) for name, g in series]),
+                curves=_over_seeds(series, _training),
+                refinements=_over_seeds(series, _refinement) if job.config.refines else None,
             )
 
 
@@ -51,17 +53,30 @@ def _of_model(key: str) -> bool:
     return key.startswith("model.") and key != "model.depth"
 
 
-def _curves(jobs: Sequence[Record]) -> pd.DataFrame:
-    """The training curves over the seeds."""
-    curves = []
-    for job in jobs:
-        try:
-            curve = job.run.curve()
-        except DamagedFile as error:
-            warn(f"the figure of training leaves a run out. {error}")
-            continue
-        windows = curve.groupby(curve.index // math.ceil(len(curve) / _WINDOWS))
-        smooth = pd.DataFrame({"step": windows.step.max() + 1, "value": windows.rel_rmse.median()})
-        curves.append(smooth.assign(depth=job.config.model.get("depth"), method=""))
-    table = pd.concat(curves) if curves else pd.DataFrame(columns=["step", "value", "depth"])
-    return results.over_seeds(table.astype({"step": int, "value": float, "depth": "Int64"}))
+def _over_seeds(
+    series: Sequence[tuple[str, Sequence[Record]]], read: Callable[[RunDir], pd.DataFrame]
+) -> pd.DataFrame:
+    """Each model's curve over its seeds. `read` gives a run's `step` and `value`."""
+    summaries = []
+    for name, jobs in series:
+        curves = []
+        for job in jobs:
+            try:
+                curves.append(read(job.run).assign(depth=job.config.model.get("depth"), method=""))
+            except DamagedFile as error:
+                warn(f"the figure of training leaves a run out. {error}")
+        table = pd.concat(curves) if curves else pd.DataFrame(columns=["step", "value", "depth"])
+        table = table.astype({"step": int, "value": float, "depth": "Int64"})
+        summaries.append(results.over_seeds(table).assign(model=name))
+    return pd.concat(summaries)
+
+
+def _training(run: RunDir) -> pd.DataFrame:
+    curve = run.curve()
+    windows = curve.groupby(curve.index // math.ceil(len(curve) / _WINDOWS))
+    return pd.DataFrame({"step": windows.step.max() + 1, "value": windows.rel_rmse.median()})
+
+
+def _refinement(run: RunDir) -> pd.DataFrame:
+    log = run.refinement()
+    return pd.DataFrame({"step": log.step, "value": log.validation.cummin()})

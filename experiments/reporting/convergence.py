@@ -32,8 +32,8 @@ def convergence(jobs: Sequence[Record]) -> list[Exhibit]:
     table = results.table(entries, _COLUMNS).drop(columns="run").astype({"steps": "Int64"})
     improving = int(table.improving.sum())
     caption = (
-        f"Convergence: {improving} of {len(table)} runs were still improving at their end, so "
-        "their errors say what training reached, and not what the model can. first_order and "
+        f"Convergence: {improving} of {len(table)} runs were still improving at their end. "
+        "More steps would lower such a run's error. first_order and "
         "refined are the relative RMSE on validation contexts, and start is the one that went on. "
         "steps counts all starts, and seconds also first-order training and any run that was "
         "grown. last_gain is the factor by which the last leg of "

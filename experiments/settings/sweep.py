@@ -14,7 +14,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from ..errors import InputError, choices
+from ..errors import InputError, choices, warn
 from .components import GROUPS, setting_names
 from .composition import CONF, ConfigFiles, options
 from .config import Config, Select, validate
@@ -101,6 +101,9 @@ class _Sweep:
         for key, known in self.skipped_keys.items():
             if key not in self.accepted_keys:
                 raise InputError(unknown_setting(key, known))
+        typed_for_refinement = sorted(key for key in self.typed_keys if key.startswith("refine."))
+        if typed_for_refinement and not any(config.refines for config in configs):
+            warn(f"{typed_for_refinement[0]} has no effect without refine=gauss_newton.")
         return configs
 
     def _run_count(self, typed: list[Override]) -> int:

@@ -17,11 +17,12 @@ from uat_jax.analysis import regularity
 from uat_jax.analysis.search import search, strongest
 from uat_jax.analysis.space import Coordinates, Probe, SearchSpace
 from uat_jax.errors import ArgumentError
+from uat_jax.refinement.gauss_newton import in_float64
 
 from ..errors import InputError, warn
 from ..figures import Canvas, Exhibit
 from ..figures.labels import seeds_note
-from ..jobs.job import Findings, Job, Study
+from ..jobs.job import Findings, Job, Study, Table
 from ..store.view import View
 from ..system.caching import cached
 from ..system.compilation import jit
@@ -29,7 +30,7 @@ from ..training.evaluate import Row
 from ..training.learner import Learner
 from ..training.problem import Problem
 from .base import study_key
-from .witness import witness_exhibit, witness_table, worst_sampled
+from .witness import Sampled, witness_exhibit, witness_table, worst_sampled
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,22 @@ class WorstCase(Study):
         return sigma >= (self.sigma or 0) and (self.C is None or C <= self.C)
 
     def measure(self, job: Job, params: Any) -> Findings:
-        space, sampled = self._space(job), worst_sampled(job, params, self._keeps_limits)
+        sampled = worst_sampled(job, params, self._keeps_limits)
+        row, table = self._worst(job, params, sampled)
+        if job.config.x64 or not job.config.refines:
+            return Findings([row], {"witness": table})
+        # In float32, a refined model's worst error is rounding, on which no search converges.
+        with jax.enable_x64(True):
+            exact, table = self._worst(job, in_float64(params), sampled)
+        rows = [
+            exact._replace(method=f"{exact.method}; in float64"),
+            row._replace(metric=_ROUNDED),
+        ]
+        return Findings(rows, {"witness": table})
+
+    def _worst(self, job: Job, params: Any, sampled: Sampled | None) -> tuple[Row, Table]:
+        """The worst error and its witness."""
+        space = self._space(job)
         starts = space.extremes()
         if sampled:
             first = space.encode(sampled.probe)
@@ -95,8 +111,7 @@ class WorstCase(Study):
             method += f", with {self._limits()}"
         if not np.isfinite(error):
             error, method = np.nan, "undefined: a map is not finite at the witness"
-        row = Row(space.n, "worst_error", error, self.starts * self.steps, method)
-        return Findings([row], {"witness": table})
+        return Row(space.n, "worst_error", error, self.starts * self.steps, method), table
 
     def _search(self, job: Job, params: Any, starts: Coordinates) -> Probe:
         find = self._compiled_search(job.learner, job.problem, self._space(job))
@@ -121,12 +136,14 @@ class WorstCase(Study):
 
     def exhibits(self, view: View) -> Iterator[Exhibit]:
         n, metrics = view.jobs[0].typical_size, view.metrics("masked", "parameters")
-        metrics = metrics[(metrics.n == n) & metrics.metric.isin(_TITLES)]
+        metrics = metrics[(metrics.n == n) & metrics.metric.isin([*_TITLES, _ROUNDED])]
         caption = (
             f"The worst case of {view.subject}, over contexts of up to {n} atoms: the largest "
             "error that a search finds, which is a lower bound on the sup norm, beside the errors "
             f"on random contexts. {seeds_note(metrics)}"
         )
+        if (metrics.metric == _ROUNDED).any():
+            caption += " The search evaluates refined models in float64."
         if self._limits():
             caption += (
                 f" The masked search keeps to {self._limits()}. The random contexts do not, so "
@@ -136,6 +153,7 @@ class WorstCase(Study):
         wide = metrics.set_index(keys)["median"].unstack("metric", sort=False).reset_index()
         yield Exhibit("worst_case", f"{caption} The table holds the medians.", wide)
 
+        metrics = metrics[metrics.metric != _ROUNDED]
         yield Exhibit("worst_error", caption, metrics, _errors(view, metrics))
         yield witness_exhibit(view)
 
@@ -145,6 +163,7 @@ _TITLES = {
     "max_error": "largest sampled error",
     "worst_error": "worst error found",
 }
+_ROUNDED = "worst_float32_error"
 _VALUES = ("median", "min", "max", "seeds")
 
 

@@ -80,7 +80,12 @@ def test_a_model_that_cannot_grow_is_refused_only_on_request(capsys):
 
 def test_a_run_to_grow_from_is_announced(capsys):
     assert job_for("refine=gauss_newton", "model.depth=3", "refine.grow_from=2").shallower
-    assert "adds runs of depth 2" in capsys.readouterr().out
+    assert "also trains depth 2" in capsys.readouterr().out
+
+
+def test_steps_without_a_refinement_get_a_warning(capsys):
+    job_for("refine.steps=10")
+    assert "no effect" in capsys.readouterr().err
 
 
 SINGLE_PRECISION = """
@@ -125,7 +130,7 @@ def test_a_name_changes_with_what_is_trained_and_nothing_else():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["refine.domain_share=0.5"], "data=uniform trains on its own"),
+        (["refine.domain_share=0.5"], "needs data=generated"),
         (["model=linformer", "data=sequences", "refine.tokens=4"], "depends on position"),
     ],
 )

@@ -3,16 +3,19 @@
 import shutil
 import signal
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 
+import experiments
 from experiments.jobs import execute
 from experiments.jobs.tracking import Tracker
 from experiments.refinement import stepper
 from experiments.run import main
 from experiments.store.rundir import RunDir
 from tests.commands import run
+from uat_jax import Measure
 
 pytestmark = pytest.mark.slow
 
@@ -48,6 +51,20 @@ def test_an_exact_target_is_reached_and_the_table_tells_how(refined):
     assert row.refined == pytest.approx(log.validation.min())
     assert row.last_gain == pytest.approx(log[log.step <= 378].validation.min() / row.refined)
     assert not (only_run(refined).path / "checkpoints" / "refinement").exists()
+
+
+def test_the_worst_error_is_that_of_the_weights_in_float64(tmp_path):
+    values = (
+        run(tmp_path, *REFINED, "refine.steps=20", "study=worst_case").set_index("metric").value
+    )
+    assert min(values.worst_error, values.worst_float32_error) >= values.max_error
+    rows = pd.read_csv(tmp_path / "tables" / "witness.csv")
+    atoms, query = rows[rows.role == "context"], rows[rows.role == "query"]
+    model = experiments.load(only_run(tmp_path).path).model
+    with jax.enable_x64(True):
+        answer = model(Measure(atoms[["x_0"]].values, atoms.weight.values), query[["x_0"]].values)
+    centered = query.x_0.item() - np.average(atoms.x_0, weights=atoms.weight)
+    assert abs(answer.item() - centered) == pytest.approx(values.worst_error, rel=1e-10)
 
 
 def table(folder):

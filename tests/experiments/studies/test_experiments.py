@@ -25,7 +25,8 @@ def standard_errors(folder, results, printed):
     swept = ["masked"] if len({config.masked for config in configs}) > 1 else []
     columns = ["run", "target", "model", "depth", "seed", "n", "metric", "value"]
     assert list(results) == [*columns, "contexts", "method", *swept, "parameters", "label"]
-    searched = {"worst_error"} if folder.name in ("causal", "unmasked") else set()
+    is_searched = folder.name in ("causal", "unmasked")
+    searched = {"worst_error", "worst_float32_error"} if is_searched else set()
     assert set(results.metric) == {"rel_rmse", "max_error", "w2_output"} | searched
     assert set(results.model[results.depth.isna()]) == {"mlp", "deepsets"}
     assert set(results.depth.dropna()) == {c.model["depth"] for c in configs if "depth" in c.model}
@@ -35,8 +36,9 @@ def standard_errors(folder, results, printed):
 
     captions = json.loads((folder / "figures" / "captions.json").read_bytes())
     names = {name.split("-")[0] for name in captions} - {"witness"}
-    assert names == {"training", *results.metric}
-    assert len(captions) == 4 * 2 ** len(swept) + 2 * len(searched)
+    curves = {"training", "refinement"} if is_searched else {"training"}
+    assert names == {*curves, *results.metric} - {"worst_float32_error"}
+    assert len(captions) == 4 * 2 ** len(swept) + 3 * is_searched
     for run in results.groupby("model").run.first():
         loaded = experiments.load(folder / "runs" / run)
         mu = Measure(np.linspace(-1, 1, 6 * loaded.config.data.dim).reshape(6, -1))
