@@ -79,4 +79,4 @@ def _training(run: RunDir) -> pd.DataFrame:
 
 def _refinement(run: RunDir) -> pd.DataFrame:
     log = run.refinement()
-    return pd.DataFrame({"step": log.step, "value": log.validation.cummin()})
+    return pd.DataFrame({"step": log.step, "value": log.validation.cummin()})[1:]
