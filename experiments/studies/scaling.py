@@ -38,7 +38,15 @@ class Scaling(Study):
 
     parts: list[Literal["norms", "time"]]
 
-    shown = ("masked", "model.", "target.", "data.", "study.parts", "eval.sizes")
+    shown = (
+        "masked",
+        "model.",
+        "target.",
+        "data.",
+        "study.parts",
+        "eval.sizes",
+        "refine.domain_share",
+    )
 
     def check(self, job: Job) -> None:
         model = job.learner.model(job.learner.shapes)
