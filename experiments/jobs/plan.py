@@ -15,7 +15,7 @@ from ..settings.config import Config, Refine
 from ..store.record import target_label
 from ..store.rundir import RunDir
 from ..system.caching import cached
-from ..training.learner import learner_for
+from ..training.learner import Learner, learner_for
 from ..training.problem import Problem, numerics
 from ..training.selection_data import Half, halved
 from ..user import arguments
@@ -42,6 +42,7 @@ class Planner:
         """`relocate` points a config to copies of the user's files."""
         self._relocate = relocate
         self._noted: set[str] = set()
+        self._own_code_obstacles: dict[tuple[Problem, Learner], str | None] = {}
 
     def plan(self, configs: Sequence[Config]) -> list[Job]:
         """A default refinement serves every run or none, so that their errors compare."""
@@ -131,7 +132,10 @@ class Planner:
         learner = learner_for(config, problem, code)
         reason = obstacles.of_run(config, learner)
         if not reason and ("model" in code or "target" in code):
-            reason = obstacles.of_own_code(config, problem, learner)
+            if (problem, learner) not in self._own_code_obstacles:  # Tracing the code is slow.
+                found = obstacles.of_own_code(config, problem, learner)
+                self._own_code_obstacles[problem, learner] = found
+            reason = self._own_code_obstacles[problem, learner]
         if reason and refine.required:
             raise InputError(f"refine={refine.name} does not apply: {reason}, or set refine=none.")
         if reason:
