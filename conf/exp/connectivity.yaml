@@ -1,8 +1,8 @@
 # @package _global_
 # Sparse patterns on a target that needs the farthest token: a floor holds until the hop count.
 # Command: scripts/run +exp=connectivity
-# Time:    124 CPU-seconds.
-# Result:  dihedral sits on its floor of 0.813 at depth 1, and falls to 0.0008 at depth 2. The other
+# Time:    166 CPU-seconds.
+# Result:  dihedral sits on its floor of 0.813 at depth 1, and falls to 2e-7 at depth 2. The other
 #          two have a floor up to depth 3.
 #          See docs/family-experiments.md#connectivity.
 defaults:

@@ -1,9 +1,9 @@
 # @package _global_
 # One mixing layer, followed by more and more feed-forward layers.
 # Command: scripts/run +exp=one_layer
-# Time:    65 CPU-seconds.
-# Result:  from 1 to 8 layers, lp_error falls from 0.42 to 0.0020 on equivariant, and stays at about
-#          0.107 on standardize.
+# Time:    153 CPU-seconds.
+# Result:  on equivariant, lp_error is 0.0034 with one layer and about 1e-4 with more. On standardize
+#          it stays at about 0.107.
 #          See docs/family-experiments.md#one-mixing-layer.
 defaults:
   - override /target: standardize

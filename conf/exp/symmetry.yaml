@@ -1,9 +1,9 @@
 # @package _global_
 # Models of each symmetry on targets of each. Too much symmetry hits a floor.
 # Command: scripts/run +exp=symmetry
-# Time:    95 CPU-seconds.
+# Time:    168 CPU-seconds.
 # Result:  a model with more symmetry than its target stays just above a floor. With the target's
-#          own symmetry, lp_error is at most 0.0080.
+#          own symmetry, lp_error is at most 7e-4.
 #          See docs/family-experiments.md#symmetry.
 defaults:
   - override /target: equivariant
