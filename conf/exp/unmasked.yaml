@@ -1,8 +1,8 @@
 # @package _global_
 # Theorem 1: theorem-size transformers on an in-context map, against depth and context size.
 # Command: scripts/run +exp=unmasked
-# Time:    not measured alone; part of the 85 CPU-minutes in docs/benchmarks.md.
-# Result:  the median rel_rmse at 32 tokens falls from 0.13 at depth 1 to 0.0010 at depth 8.
+# Time:    10 CPU-minutes.
+# Result:  the median rel_rmse at 32 tokens falls from 0.13 at depth 1 to 2.6e-6 at depth 8.
 #          See docs/results.md#measured-errors.
 defaults:
   - override /target: standardize
