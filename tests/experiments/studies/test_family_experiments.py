@@ -45,7 +45,8 @@ def verdicts():
 
 
 def test_released_settings_keep_their_run_names():
-    names = [job.run.path.name for job in jobs("+exp=causal", "budget=smoke", "model.depth=1")]
+    released = jobs("+exp=causal", "budget=smoke", "model.depth=1", "refine=none")
+    names = [job.run.path.name for job in released]
     assert names[0] == "standardize-transformer-depth1-seed0-982a2e244894"
     assert len({job.run.path for job in jobs("model.extra_mlps=0,1", "model.experts=1,2")}) == 4
 
