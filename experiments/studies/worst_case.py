@@ -43,9 +43,7 @@ class WorstCase(Study):
     C: float | None
 
     shown: ClassVar[tuple[str, ...]] = ("masked", "model.", "train.adversarial", "adversary.")
-    # Version 1 asked only at heavy atoms and ignored the sampled contexts. Version 2 seldom tried
-    # a very light atom.
-    version = 3
+    version = 2  # Version 1 asked only at heavy atoms, and ignored the sampled contexts.
 
     def check(self, job: Job) -> None:
         try:
@@ -66,7 +64,17 @@ class WorstCase(Study):
         config = job.config
         sigma, C = (self.sigma, self.C) if config.masked else (None, None)
         sizes = job.problem.d, job.typical_size
-        return SearchSpace(*sizes, config.masked, config.eval.queries, sigma, C, heavy_query=False)
+        # A refined model errs most at very light atoms. Asking there hides other models' peaks.
+        light = 0.75 if config.refines else 0.0
+        return SearchSpace(
+            *sizes,
+            config.masked,
+            config.eval.queries,
+            sigma,
+            C,
+            heavy_query=False,
+            light_queries=light,
+        )
 
     def _limits(self) -> str:
         limits = {"σ ≥": self.sigma, "C ≤": self.C}

@@ -18,7 +18,6 @@ from ..measure import Measure
 from .regularity import slow_down
 
 _LIGHTEST = -25.0  # the logarithm of an atom's least weight, beside the heaviest
-_LIGHT_QUERIES = 0.75  # the share of the draws that ask at such an atom, where that is allowed
 _MARGIN = 1 + 1e-5  # keeps a constraint true after rounding
 
 
@@ -52,7 +51,8 @@ class Coordinates(NamedTuple):
 class SearchSpace:
     """Contexts of at most n atoms in [−1, 1]^d with a query each; see `worst_case`.
 
-    The first atom is always present. With `queries="atoms"`, it is the query.
+    The first atom is always present. With `queries="atoms"`, it is the query, and
+    `light_queries` is the share of the draws in which it has next to no weight.
     """
 
     d: int
@@ -62,6 +62,7 @@ class SearchSpace:
     sigma: float | None = None
     C: float | None = None
     heavy_query: bool = True
+    light_queries: float = 0.0
 
     def __post_init__(self) -> None:
         require_positive(d=self.d, n=self.n)
@@ -128,8 +129,8 @@ class SearchSpace:
         times = jnp.floor(u[:, -3] * ticks) / jnp.maximum(ticks - 1, 1)
         times = times.at[0].set(jnp.minimum(2 * style[6], 1))
         z = Coordinates(Smooth(points, logits), present, times)
-        if self.queries == "atoms" and not self.heavy_query:
-            is_light = style[7] < _LIGHT_QUERIES
+        if self.queries == "atoms" and self.light_queries:
+            is_light = style[7] < self.light_queries
             z = jax.tree.map(partial(jnp.where, is_light), _with_light_query(z), z)
         return z._replace(smooth=self.project(z.smooth))
 

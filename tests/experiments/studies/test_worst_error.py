@@ -76,9 +76,9 @@ def test_a_search_can_start_at_a_given_probe(queries):
 
 
 @pytest.mark.parametrize("masked", [False, True])
-def test_contexts_drawn_for_any_atom_are_as_hard_as_those_for_the_domain(masked):
+def test_contexts_drawn_for_light_atoms_are_as_hard_as_those_for_the_domain(masked):
     def share_of_outliers(queries):
-        space = SearchSpace(1, 32, masked, queries, heavy_query=False)
+        space = SearchSpace(1, 32, masked, queries, heavy_query=False, light_queries=0.75)
 
         def score(noise):
             return space.decode(space.draw(noise))[0].answer(targets.Standardize())
