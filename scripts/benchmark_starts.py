@@ -16,7 +16,7 @@ from flax import nnx
 from scipy.stats import spearmanr
 
 from uat_jax import Measure, MeasureTransformer, contexts, refine, targets
-from uat_jax.analysis.inside import attention_weights
+from uat_jax.analysis.inside import attention_weights, through_layers
 from uat_jax.refinement import spread
 
 TARGET, SAMPLE = targets.Standardize(), contexts.Generated(1, True)
@@ -44,10 +44,11 @@ def rel_rmse(model: MeasureTransformer) -> jax.Array:
 
 
 def sharpness(model: MeasureTransformer) -> jax.Array:
-    mu, gaps = Measure(model.lift(jnp.linspace(-1, 1, 16)[:, None])), []
-    for block in model.blocks:
-        gaps.append(jnp.abs(attention_weights(block.attention, mu) - 1 / mu.n).sum(-1).mean() / 2)
-        mu = mu.replace(points=block(mu))
+    layers = through_layers(model, Measure(jnp.linspace(-1, 1, 16)[:, None]))
+    gaps = [
+        jnp.abs(attention_weights(block.attention, mu) - 1 / mu.n).sum(-1).mean() / 2
+        for block, mu in zip(model.blocks, layers[:-1], strict=True)
+    ]
     return jnp.array(gaps).max()
 
 

@@ -55,7 +55,8 @@ def domain_share(config: Config, problem: Problem, learner: Learner) -> float:
 
 
 def layout_for(config: Config, problem: Problem, learner: Learner) -> Layout:
-    settings, share = config.refine, domain_share(config, problem, learner)
+    """`config` is a job's, so planning has settled its `domain_share`."""
+    settings, share = config.refine, config.refine.domain_share or 0.0
     tokens = settings.tokens or config.train.tokens
     if share and not settings.tokens:
         tokens = min(tokens, _DOMAIN_TOKENS)

@@ -106,7 +106,7 @@ def test_a_new_version_measures_again_and_tables_show_only_the_newest(
     monkeypatch.setattr(execute, "train", lambda *_: pytest.fail("trained again"))
     run(tmp_path, *WEAK)
     mixed = worst_errors()
-    assert mixed["study._version_"].fillna(1).tolist() == [WorstCase.version, 1]
+    assert mixed["study._version_"].fillna(1).tolist() == [2, 1]
     assert (mixed.value.values != old.value.values).tolist() == [True, False]
 
     run(tmp_path, *WEAK, "seed=0,1")
