@@ -18,9 +18,6 @@ defaults:
 name: connectivity
 error_figures: false
 
-budget:
-  seeds: 0
-
 train:
   tokens: 5
   steps: 1500
@@ -48,6 +45,8 @@ cases:
     train.tokens: 9  # a ring of 8, and the hub
 
 smoke:
+  budget:
+    seeds: 0
   train:
     tokens: 6
     steps: 20
@@ -61,8 +60,6 @@ smoke:
       model.depth: 2
 
 paper:
-  budget:
-    seeds: 0,1,2,3,4
   train:
     tokens: 8
     steps: 50000

@@ -11,9 +11,6 @@ defaults:
 name: construction
 error_figures: false
 
-budget:
-  seeds: 0
-
 train:
   steps: 2000
 
@@ -29,6 +26,8 @@ hydra:
       seed: ${budget.seeds}
 
 smoke:
+  budget:
+    seeds: 0
   train:
     steps: 20
   hydra:

@@ -12,9 +12,6 @@ name: continuity
 queries: domain
 error_figures: false
 
-budget:
-  seeds: 0,1
-
 train:
   steps: 3000
 
@@ -37,7 +34,7 @@ cases:
     train.steps: 1000
     data.dim: 1,3,6
     model.depth: 2
-    seed: 0
+    seed: ${budget.seeds}
 
 smoke:
   budget:
@@ -54,8 +51,6 @@ smoke:
       model.depth: 1
 
 paper:
-  budget:
-    seeds: 0,1,2,3,4
   train:
     steps: 100000
   cases:

@@ -15,9 +15,6 @@ defaults:
 name: families
 error_figures: false
 
-budget:
-  seeds: 0
-
 train:
   tokens: 6
   steps: 1000
@@ -33,10 +30,12 @@ hydra:
     params:
       model: softmax,rbf,performer,exp_sum,polynomial,relu,skyformer,nystrom,linformer,
         longformer,bigbird,dihedral,cyclic,convolution
-      model.depth: 1,2
+      model.depth: 1,2,4
       seed: ${budget.seeds}
 
 smoke:
+  budget:
+    seeds: 0
   train:
     steps: 20
   hydra:
@@ -46,8 +45,6 @@ smoke:
         model.depth: 1
 
 paper:
-  budget:
-    seeds: 0,1,2,3,4
   train:
     tokens: 16
     steps: 50000

@@ -11,9 +11,6 @@ defaults:
 name: limits
 error_figures: false
 
-budget:
-  seeds: 0,1
-
 train:
   steps: 1500
 
@@ -53,8 +50,6 @@ smoke:
         model.depth: 1
 
 paper:
-  budget:
-    seeds: 0,1,2,3,4
   train:
     steps: 50000
   hydra:

@@ -16,9 +16,6 @@ name: max_regression
 baselines: [mean_pooling, sum_pooling, max_pooling]
 error_figures: false
 
-budget:
-  seeds: 0,1
-
 train:
   loss: mae
   tokens: 10
@@ -61,8 +58,6 @@ smoke:
         optimizer.schedule: constant
 
 paper:
-  budget:
-    seeds: 0,1,2,3,4
   train:
     parts: 1
   eval:

@@ -16,9 +16,6 @@ defaults:
 name: one_layer
 error_figures: false
 
-budget:
-  seeds: 0
-
 model:
   depth: 1
 
@@ -41,6 +38,8 @@ hydra:
       seed: ${budget.seeds}
 
 smoke:
+  budget:
+    seeds: 0
   train:
     steps: 20
   hydra:
@@ -51,8 +50,6 @@ smoke:
         model.extra_mlps: 1
 
 paper:
-  budget:
-    seeds: 0,1,2,3,4
   train:
     tokens: 16
     steps: 50000

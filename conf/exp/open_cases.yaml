@@ -16,9 +16,6 @@ defaults:
 name: open_cases
 error_figures: false
 
-budget:
-  seeds: 0
-
 train:
   tokens: 8
   steps: 1500
@@ -33,7 +30,7 @@ hydra:
   sweeper:
     params:
       case: layer_norm,relu,heads,experts,length,causal
-      model.depth: 1,2
+      model.depth: 1,2,4
       seed: ${budget.seeds}
 
 cases:
@@ -53,6 +50,8 @@ cases:
     masked: false,true
 
 smoke:
+  budget:
+    seeds: 0
   train:
     steps: 20
   hydra:
@@ -68,8 +67,6 @@ smoke:
       eval.sizes: [8]
 
 paper:
-  budget:
-    seeds: 0,1,2,3,4
   train:
     steps: 50000
   eval:

@@ -12,9 +12,6 @@ defaults:
 name: scaling
 error_figures: false
 
-budget:
-  seeds: 0
-
 model:
   depth: 4
 
@@ -61,6 +58,8 @@ cases:
     study.parts: [time]
 
 smoke:
+  budget:
+    seeds: 0
   model:
     depth: 1
   train:

@@ -16,9 +16,6 @@ defaults:
 name: symmetry
 error_figures: false
 
-budget:
-  seeds: 0
-
 model:
   depth: 2
 
@@ -53,6 +50,8 @@ cases:
     model.rank: ${train.tokens}
 
 smoke:
+  budget:
+    seeds: 0
   model:
     depth: 1
   train:
@@ -64,8 +63,6 @@ smoke:
         target.group: cyclic
 
 paper:
-  budget:
-    seeds: 0,1,2,3,4
   model:
     depth: 8
   train:

@@ -12,9 +12,6 @@ name: worst_case
 queries: domain
 error_figures: false
 
-budget:
-  seeds: 0
-
 study:
   starts: 128
   steps: 600
@@ -31,6 +28,8 @@ hydra:
       seed: ${budget.seeds}
 
 smoke:
+  budget:
+    seeds: 0
   study:
     starts: 8
     steps: 20
