@@ -156,14 +156,9 @@ class Canvas:
 
     def finish(self, note: str = "") -> Figure:
         """Adds the legend, under the note, and fixes the layout, as tall as its text needs."""
-        ordered = sorted(self.entries.items(), key=lambda entry: entry[1][0])
-        entries: dict[str, Any] = {label: handle for label, (_, handle) in ordered}
-        figure = self._figure
+        entries, figure = self._legend_entries(), self._figure
         width, height = figure.get_size_inches()
         for axes in self.panels:
-            if not axes.get_legend():
-                handles, labels = axes.get_legend_handles_labels()
-                entries |= dict(zip(labels, handles, strict=True))
             layout.widen_a_point(axes)
             layout.plain_log_labels(axes)
             axes.xaxis.set_minor_formatter(NullFormatter())
@@ -182,6 +177,8 @@ class Canvas:
         passes = 3 if any(axes.images for axes in self.panels) else 1
         for _ in range(passes):
             engine.execute(figure)
+        if sum(map(layout.fit_title, self.panels)):
+            engine.execute(figure)
         if self._has_names and (added := max(map(layout.slant_names, self.panels))):
             figure.set_figheight(height + added * self._rows)
             engine.execute(figure)
@@ -189,6 +186,17 @@ class Canvas:
         for axes in self.panels:
             layout.thin_ticks(axes)
         return figure
+
+    def _legend_entries(self) -> dict[str, Any]:
+        """The series of all panels, and after them the other marks, such as a floor."""
+        ordered = sorted(self.entries.items(), key=lambda entry: entry[1][0])
+        entries: dict[str, Any] = {label: handle for label, (_, handle) in ordered}
+        of_series = {*entries, *map(typeset, self._looks)}
+        for axes in self.panels:
+            if not axes.get_legend():
+                handles, labels = axes.get_legend_handles_labels()
+                entries |= dict(zip(labels, handles, strict=True))
+        return dict(sorted(entries.items(), key=lambda entry: entry[0] not in of_series))
 
 
 def even_columns(panels: int, most: int) -> int:

@@ -40,6 +40,17 @@ def wrap(text: Text, inches: float) -> None:
         letters = min(letters - 1, int(letters * inches / width))
         lines = _break_around_mathematics(whole, letters) if mathematics else _break(whole, letters)
         text.set_text("\n".join(lines))
+        text.set_linespacing(1.2)  # The font's own spacing leaves room for tall mathematics.
+
+
+def fit_title(axes: Axes) -> bool:
+    """Wraps a laid-out panel's title if the figure's edge cuts it, and says whether it did."""
+    figure: Any = axes.get_figure()
+    box = axes.title.get_window_extent()
+    overhang = max(-box.x0, box.x1 - figure.bbox.x1)
+    if overhang > 0:
+        wrap(axes.title, (box.width - 2 * overhang) / figure.dpi)
+    return overhang > 0
 
 
 def _break(text: str, letters: int) -> list[str]:

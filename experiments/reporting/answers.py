@@ -23,24 +23,24 @@ class Measured:
     """A sweep's results. A sentence is empty if the sweep lacks what it would be about."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
 
     @cached_property
     def _results(self) -> pd.DataFrame:
-        runs = {entry["run"] for entry in files.read_json(self._folder / "sweep.json")}
-        results = tables.read(self._folder / "results.csv")
+        runs = {entry["run"] for entry in files.read_json(self.folder / "sweep.json")}
+        results = tables.read(self.folder / "results.csv")
         results = results[results.run.isin(runs)]
         # After a selection, the summary holds only the chosen settings.
-        summary = tables.read(self._folder / "summary.csv")
+        summary = tables.read(self.folder / "summary.csv")
         keys = [key for key in summary if key in results and ("." in key or key in _MODEL)]
         chosen = set(_texts(summary, keys))
         return results.loc[[settings in chosen for settings in _texts(results, keys)]]
 
     def table(self, name: str) -> pd.DataFrame:
         """An exhibit's table, with the rows of all its versions."""
-        written = files.read_json(self._folder / "tables" / "captions.json")
+        written = files.read_json(self.folder / "tables" / "captions.json")
         versions = [version for version in written if version.partition("-")[0] == name]
-        parts = [tables.read(self._folder / "tables" / f"{version}.csv") for version in versions]
+        parts = [tables.read(self.folder / "tables" / f"{version}.csv") for version in versions]
         for version, part in zip(versions, parts, strict=True):
             part.insert(0, "details", version.partition("-")[2])
         return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()

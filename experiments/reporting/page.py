@@ -52,7 +52,7 @@ def write(folder: Path) -> None:
     """Reports on every experiment that `record` was told of in the folder."""
     names = [path.parent.name for path in folder.glob(f"*/{_RECORD}")]
     parts = {
-        title: {name: _experiment(folder / name) for name in members}
+        title: {name: experiment(folder / name) for name in members}
         for title, members in claims.ordered(names).items()
     }
     template = jinja2.Template(
@@ -64,7 +64,7 @@ def write(folder: Path) -> None:
     files.write(folder / "index.html", template.render(mark=_MARK, parts=parts))
 
 
-def _experiment(folder: Path) -> dict[str, Any]:
+def experiment(folder: Path) -> dict[str, Any]:
     """Its record, with either its results or its `trouble`. Damage does not stop the report."""
     claim = claims.CLAIMS.get(folder.name)
     recorded: dict[str, Any] = {"command": "", "description": "", "answer": []}
