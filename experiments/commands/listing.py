@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ..settings.cluster import Cluster
 from ..store import status
 from ..store.record import Record
 
@@ -15,6 +16,7 @@ def plan_of(jobs: Sequence[Record], notes: Sequence[str]) -> dict[str, Any]:
     return {
         "folders": sorted({str(job.config.folder) for job in jobs}),
         "notes": list(notes),
+        "submission": _submission(jobs[0].config.cluster),
         "runs": [[str(job.config.folder), e] for job, e in zip(trained, entries, strict=True)],
     }
 
@@ -23,4 +25,18 @@ def listing(plan: dict[str, Any]) -> str:
     if not plan["runs"]:
         return "This experiment trains nothing."
     entries = [(Path(folder), status.Entry(*entry)) for folder, entry in plan["runs"]]
-    return status.listing([entry for _, entry in entries], status.of_entries(entries))
+    runs = status.listing([entry for _, entry in entries], status.of_entries(entries))
+    return f"{runs}\n{plan['submission']}".rstrip()
+
+
+def _submission(cluster: Cluster) -> str:
+    """What Slurm would be asked for."""
+    if cluster.name != "slurm":
+        return ""
+    keys = {"timeout_min", "cpus_per_task", "gpus_per_node", "mem_gb", "runs_per_job"}
+    keys |= cluster.model_dump(exclude_defaults=True).keys() - {"name"}
+    settings = ", ".join(f"{key}={value}" for key, value in cluster if key in keys)
+    return (
+        "Nothing was submitted. Without --dry-run, the unfinished runs go to Slurm, with these "
+        f"keys under cluster: {settings}"
+    )

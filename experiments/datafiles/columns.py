@@ -170,7 +170,8 @@ def _is_coordinate(column: pd.Series, unfilled: list[str], notes: list[str]) -> 
         notes.append(" ".join([f"ignored the column {name!r}, which is only text.", *hints]))
         return False
     if not all_match(column.head(1), f"{NUMBER}|{MISSING}") and not matches(column, NUMBER).any():
-        sentences = ["{cell} is not a number, nor is any other cell.", *hints, f"Or {_PICK}."]
+        sentences = ["{cell} is not a number, nor is the rest of its column.", *hints]
+        sentences.append(f"Or {_PICK}.")
         refuse(column, np.array([True]), " ".join(sentences))
     return True
 

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullFormatter
 
-from . import layout
+from . import layout, strokes
 from .colours import COLOURS, of_model, shades
 from .labels import seeds_note, series, span, split, typeset
 from .layout import log_ticks
@@ -124,20 +124,11 @@ class Canvas:
             for owner in summary.model.unique():
                 self.colour_as(owner, *(label for label, r in named if r.model.iloc[0] == owner))
         for label, rows in named:
-            style = self.style(label) if joined else self.style(label, linestyle="")
-            if rows[x].isna().all():  # A baseline has no depth, so it spans the axis.
-                axes.axhline(rows["median"].iloc[0], **self.style(label, marker=""))
-                axes.axhspan(*rows[["min", "max"]].iloc[0], color=style["color"], alpha=0.2, lw=0)
-                continue
-            rows = rows.sort_values(x)
-            if len(rows) == 1:
-                style.setdefault("marker", "_")
-            axes.plot(rows[x], rows["median"], markevery=0.1 if len(rows) > 12 else None, **style)
-            spread = rows[x], rows["min"], rows["max"]
-            if joined and len(rows) > 1:
-                axes.fill_between(*spread, color=style["color"], alpha=0.2, lw=0)
+            rows = rows.reset_index(drop=True).rename(columns={"min": "low", "max": "high"})
+            if joined:
+                strokes.curve(axes, rows, rows[x], self.style(label))
             else:
-                axes.vlines(*spread, color=style["color"])
+                strokes.marks(axes, rows, rows[x], self.style(label, linestyle="-"))
         if log and (summary["median"] > 0).any():
             axes.set_yscale("log", nonpositive="mask")
         x_values = summary[x].dropna()

@@ -101,7 +101,7 @@ def _wording(chart: Chart, table: pd.DataFrame, points: pd.DataFrame) -> Wording
 
 def _x_label(chart: Chart) -> str:
     if chart.x == "n" and chart.y == "position_rmse":
-        return "position: tokens that the query sees"
+        return words.POSITION
     return words.setting(chart.x)
 
 
@@ -143,13 +143,18 @@ def cautions(points: pd.DataFrame, chart: Chart) -> list[str]:
 
 
 def _caption(points: pd.DataFrame, chart: Chart, note: str) -> str:
+    def named(key: str, ours: str) -> str:
+        """A caption is plain text, so it cannot hold a label's mathematics."""
+        own = chart.labels.get(key, ours)
+        return ours if chart.math and is_math_text(own) else own
+
     roles = {"colours": chart.color, "dashes": chart.dashes, "panels": chart.panel}
     shown = [
-        f"{role} by {' and '.join(map(words.setting, keys))}"
+        f"{role} by {' and '.join(named(key, words.setting(key)) for key in keys)}"
         for role, keys in roles.items()
         if keys
     ]
-    first = f"The {words.metric(chart.y)} against {_x_label(chart)}"
+    first = f"The {named(chart.y, words.metric(chart.y))} against {named(chart.x, _x_label(chart))}"
     fixed = [key for key in ("target", "model", *chart.where) if key not in (*chart.shown, "n")]
     constant = [key for key in dict.fromkeys(fixed) if key in points and points[key].nunique() == 1]
     if facts := list(filter(None, (words.word(key, points[key].iloc[0]) for key in constant))):

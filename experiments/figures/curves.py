@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ..errors import InputError
 from ..settings import words
-from . import colours, layout
+from . import colours, layout, strokes
 from .canvas import DASHES, MARKERS, Canvas
 from .labels import typeset
 from .points import DERIVED, Values, combinations, grouped, numbers
@@ -100,10 +100,10 @@ class Curves:
             group, pattern = values[: len(self._color)], values[len(self._color) :]
             look = self._look(group, pattern)
             if categories is None:
-                shown = _curve(axes, rows, places(rows, x), look)
+                shown = strokes.curve(axes, rows, places(rows, x), look)
             else:
                 shift = 0.5 * ((index + 0.5) / len(curves) - 0.5)  # so that the bars do not overlap
-                shown = _marks(axes, rows, rows[x].map(categories.index) + shift, look)
+                shown = strokes.marks(axes, rows, rows[x].map(categories.index) + shift, look)
             self._enter(group, pattern, shown)
 
     def _look(self, group: Values, pattern: Values) -> dict[str, Any]:
@@ -183,28 +183,3 @@ def _colours(points: pd.DataFrame, keys: list[str], groups: list[Values]) -> lis
     if (is_ordered and keys) or len(groups) > len(colours.COLOURS):
         return list(mpl.colormaps["viridis"](np.linspace(0.85, 0, len(groups))))
     return list(colours.COLOURS[: len(groups)])
-
-
-def _curve(axes: Axes, rows: pd.DataFrame, x: pd.Series, look: dict[str, Any]) -> dict[str, Any]:
-    """Returns the look that it has."""
-    level_look: dict[str, Any] = look | {"marker": ""}
-    band = {"color": look["color"], "alpha": 0.2, "lw": 0}
-    for _, level in rows[x.isna()].iterrows():  # A baseline has no depth, so it spans the axis.
-        axes.axhline(level["median"], **level_look)
-        axes.axhspan(level.low, level.high, **band)
-    x = x[np.isfinite(x)].sort_values()
-    rows = rows.loc[x.index]
-    if len(rows) < 2:
-        return _marks(axes, rows, x, look) if len(rows) else level_look
-    axes.plot(x, rows["median"], markevery=0.1 if len(rows) > 12 else None, **look)
-    axes.fill_between(x, rows.low, rows.high, **band)
-    return look
-
-
-def _marks(axes: Axes, rows: pd.DataFrame, x: pd.Series, look: dict[str, Any]) -> dict[str, Any]:
-    """Points that no line joins. Their bars have the dashes."""
-    axes.vlines(x, rows.low, rows.high, color=look["color"], linestyle=look["linestyle"])
-    # Dashes are hard to see on a short bar, so the marker is hollow too.
-    look = look | {"linestyle": ""} | ({} if look["linestyle"] == "-" else {"mfc": "white"})
-    axes.plot(x, rows["median"], **look)
-    return look

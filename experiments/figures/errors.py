@@ -1,6 +1,6 @@
 """The error against context size, depth and position, and the training curves."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ..settings import words
 from .canvas import Canvas
-from .curves import Curves, places, scale_x, scale_y
+from .curves import Curves, Wording, places, scale_x, scale_y
 from .exhibits import Exhibit
 from .labels import seeds_note, span
 from .points import as_texts
@@ -17,7 +17,7 @@ from .points import as_texts
 _METRICS = ("rel_rmse", "max_error", "w2_output")
 # The names of the exhibits that this module makes.
 NAMES = ("errors", *_METRICS, "position_rmse", "training", "refinement")
-_BY_DEPTH = ("model", "depth")
+_BY_DEPTH = ("model", "depth", "details")
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Comparison:
         errors: `median`, `min`, `max`, `seeds`, by `model`, `depth`, `parameters`, `metric`, `n`.
         curves: The same, by `model`, `depth` and `step`.
         refinements: The same for the refinement, if there is one.
+        in_context: Whether the models predict labels from the examples in their context.
     """
 
     variant: str
@@ -45,6 +46,7 @@ class Comparison:
     details: str = ""
     refinements: pd.DataFrame | None = None
     names: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    in_context: bool = False
 
     @property
     def title(self) -> str:
@@ -63,19 +65,26 @@ def error_exhibits(comparison: Comparison) -> Iterator[Exhibit]:
     errors = errors[np.isfinite(errors.n)].astype({"n": int})
     yield _overview(errors, comparison.target, subject, n)
 
+    # With examples, pooling the positions can hide which model is best, so this figure leads.
+    if comparison.in_context:
+        yield from _by_position(comparison, subject, errors, "number of examples")
+
     pooled = ", all prefixes pooled" if comparison.masked else ""
     for metric in _METRICS:
         rows, label = errors[errors.metric == metric], words.metric(metric)
         points = _points(comparison, rows)
         canvas = Canvas(subject, 2 if rows.depth.nunique() > 1 else 1, sharey=True)
         by_size, *by_depth = canvas.panels
-        _curves(canvas, points, _BY_DEPTH).draw(by_size, points, "n")
+        Curves(canvas, points, _BY_DEPTH).draw(by_size, points, "n")
         scale_x(by_size, rows.n, "log")
         scale_y(by_size, points, "log")
         by_size.axvline(n, color="0.6", linewidth=0.6, zorder=1)
         by_size.set(xlabel=f"context size $n${pooled}", ylabel=label)
         for axes in by_depth:
-            _curves(canvas, points, ["model"]).draw(axes, points[points.n == str(n)], "depth")
+            deep = points.model[points.depth != ""]
+            wording = Wording({f"model={m}": f"{words.value('model', m)}, by depth" for m in deep})
+            lines = Curves(canvas, points, ["model", "details"], wording=wording)
+            lines.draw(axes, points[points.n == str(n)], "depth")
             scale_x(axes, places(points, "depth"), "log")
             axes.set(xlabel=f"depth $L$, at $n = {n}${pooled}")
         basis = f"Contexts per point: {span(rows.contexts)}. Vertical line: the training size."
@@ -87,8 +96,8 @@ def error_exhibits(comparison: Comparison) -> Iterator[Exhibit]:
         )
         yield Exhibit(metric, caption, rows, canvas.finish(f"{spread} {basis}"))
 
-    if not (rows := errors[errors.metric == "position_rmse"]).empty:
-        yield _by_position(subject, _points(comparison, rows), rows, spread)
+    if not comparison.in_context:
+        yield from _by_position(comparison, subject, errors, words.POSITION)
     if not comparison.curves.empty:
         stage = "training" if comparison.refinements is None else "first-order training"
         points = _points(comparison, comparison.curves)
@@ -102,14 +111,19 @@ def error_exhibits(comparison: Comparison) -> Iterator[Exhibit]:
         yield Exhibit("refinement", caption, logs, canvas.finish(spread))
 
 
-def _by_position(subject: str, points: pd.DataFrame, rows: pd.DataFrame, spread: str) -> Exhibit:
-    xlabel = "position: tokens that the query sees"
-    canvas = _progress(subject, points, xlabel, "relative RMSE", "n")
+def _by_position(
+    comparison: Comparison, subject: str, errors: pd.DataFrame, xlabel: str
+) -> Iterator[Exhibit]:
+    rows, spread = errors[errors.metric == "position_rmse"], seeds_note(comparison.errors)
+    if rows.empty:
+        return
+    canvas = _progress(subject, _points(comparison, rows), xlabel, "relative RMSE", "n")
     caption = (
         f"The relative RMSE (position_rmse) on {subject}, of the queries that see exactly n "
         f"tokens. {spread} Each point is over {span(rows.contexts)} unseen contexts."
     )
-    return Exhibit("position_rmse", caption, rows, canvas.finish(spread))
+    note = f"{spread} Contexts per point: {span(rows.contexts)}."
+    yield Exhibit("position_rmse", caption, rows, canvas.finish(note))
 
 
 def _progress(
@@ -118,10 +132,10 @@ def _progress(
     """Curves against a count, on a linear axis."""
     canvas = Canvas(subject, 1)
     (axes,) = canvas.panels
-    _curves(canvas, points, _BY_DEPTH).draw(axes, points, x)
+    Curves(canvas, points, _BY_DEPTH).draw(axes, points, x)
     end = max(places(points, x).max(), 1)
     scale_y(axes, points, "log")
-    axes.set(xlabel=xlabel, ylabel=ylabel, xlim=(0, 1.02 * end))
+    axes.set(xlabel=xlabel, ylabel=ylabel, xlim=(-0.02 * end, 1.02 * end))
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     return canvas
 
@@ -134,10 +148,6 @@ def _points(comparison: Comparison, rows: pd.DataFrame) -> pd.DataFrame:
     )
     texts = {key: as_texts(rows[key]) for key in ("depth", "n", "step") if key in rows}
     return rows.assign(model=models, details=details, **texts)
-
-
-def _curves(canvas: Canvas, points: pd.DataFrame, color: Sequence[str]) -> Curves:
-    return Curves(canvas, points, [*color, "details"])
 
 
 def _overview(errors: pd.DataFrame, label: str, subject: str, n: int) -> Exhibit:
@@ -161,6 +171,7 @@ def _overview(errors: pd.DataFrame, label: str, subject: str, n: int) -> Exhibit
     )
     if at_last:
         caption += (
-            f" These pool all prefixes. position_rmse is of the queries that see {last} tokens."
+            " With a mask, each of those pools the queries at all positions. position_rmse is of "
+            f"the queries that see {last} tokens."
         )
     return Exhibit("errors", caption, pd.DataFrame(rows).astype({"depth": "Int64"}))

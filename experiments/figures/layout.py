@@ -122,9 +122,14 @@ def plain_log_labels(axes: Axes) -> None:
 
 def plain_log_axis(axis: Axis, low: float, high: float) -> None:
     axis.set_minor_formatter(NullFormatter())
+    has_two_powers = math.floor(math.log10(high)) > math.ceil(math.log10(low))
     if high < 30 * low:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5)) if high > 5 * low else MaxNLocator(5))
-        axis.set_major_formatter("{x:g}")
+    elif has_two_powers:
+        return
+    else:
+        axis.set_major_locator(LogLocator(subs=(1, 3)))
+    axis.set_major_formatter("{x:g}")
 
 
 def log_ticks(axes: Axes, values: pd.Series) -> None:
@@ -135,7 +140,8 @@ def log_ticks(axes: Axes, values: pd.Series) -> None:
     if len(ticks) > 8 or (np.diff(np.log(ticks)) < least_gap).any():
         powers = LogLocator(base=2, numticks=8).tick_values(ticks[0], ticks[-1])
         powers = powers[(powers >= ticks[0]) & (powers <= ticks[-1])]
-        ticks = powers if len(powers) > 1 else ticks[[0, -1]]
+        ends = [end for end in ticks[[0, -1]] if (abs(np.log(powers / end)) > least_gap).all()]
+        ticks = np.union1d(powers, ends)
     axes.set_xticks(ticks, [f"{int(tick):,}" for tick in ticks])
     axes.xaxis.set_minor_locator(NullLocator())
 

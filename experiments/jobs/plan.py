@@ -90,7 +90,8 @@ class Planner:
             problem = halved(problem)
         if problem.labelled and self._study(config.study).makes_contexts:
             self._note(
-                f"study={config.study['name']} is left out: it has no labels to compare with."
+                f"study={config.study['name']} is left out: it makes contexts of its own, and the "
+                "data has no labels for those."
             )
             config, asked = (c.model_copy(update={"study": NO_STUDY}) for c in (config, asked))
         config, given = _for_source(config, problem.source), _for_source(asked, problem.source)

@@ -53,6 +53,7 @@ def comparisons(jobs: Sequence[Record]) -> Iterator[Comparison]:
                 curves=_over_seeds(series, _training),
                 refinements=_over_seeds(series, _refinement) if job.config.refines else None,
                 names=names,
+                in_context=job.config.target["name"] == "in_context",
             )
 
 

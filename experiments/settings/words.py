@@ -5,6 +5,8 @@ from typing import Any
 
 from .flat import as_text
 
+POSITION = "number of tokens that the query sees"
+
 _MODELS = {
     "bias": "bias attention",
     "bigbird": "BigBird",

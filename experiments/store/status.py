@@ -91,7 +91,8 @@ def show(output_dir: Path) -> int:
         raise DamagedFile(path, "Repeat the sweep's command, or add --dry-run to it.") from error
     except (FileNotFoundError, NotADirectoryError) as error:
         raise InputError(
-            f"{output_dir} records no sweep. Pass its output_dir, or add --dry-run to its command."
+            f"{output_dir} records no sweep. Pass the output_dir of a command that has started. "
+            "A dry run writes nothing, and lists the runs itself."
         ) from error
     states = [folder.state(entry) for entry in entries]
     if trained_nothing(output_dir):

@@ -93,7 +93,7 @@ def train(
         )
     if stopping:
         kept = f"of step {best.step}" if best.step else "that it began with"
-        print(f"the run keeps the weights {kept}, since no others validate better", flush=True)
+        print(f"the run keeps the weights {kept}, which validate best", flush=True)
     return best.params if stopping else params, curve
 
 

@@ -103,6 +103,13 @@ def test_a_dry_run_says_how_a_file_was_read(tmp_path, capsys):
     assert "ignored the column 'remark'" in printed
 
 
+def test_a_dry_run_says_what_it_would_ask_of_slurm(capsys):
+    assert main([*TINY, "cluster=slurm", "cluster.partition=short", "--dry-run"]) == 0
+    last = capsys.readouterr().out.splitlines()[-1]
+    assert last.startswith("Nothing was submitted.")
+    assert "partition=short, timeout_min=240" in last
+
+
 def test_a_label_is_no_formula_in_any_table(tmp_path):
     run(tmp_path, "target.label==1+1")
     texts = [path.read_text() for path in tmp_path.rglob("*.csv")]

@@ -239,3 +239,24 @@ def test_it_replaces_only_its_own_files(tmp_path):
 def test_bad_input_names_the_remedy(arguments, message):
     with pytest.raises(InputError, match=message):
         plot(**{"table": one_problem(), "x": "depth"} | arguments)
+
+
+@pytest.mark.parametrize(("least", "most"), [(0.18, 8.2), (0.3, 0.9), (0.11, 3), (0.002, 40)])
+def test_a_logarithmic_axis_has_enough_labels_to_read_it(least, most):
+    table = one_problem(depth=[1, 2], n=[32], seeds=[1]).assign(value=[least, most])
+    (axes,) = plot(table, x="depth").axes
+    low, high = axes.get_ylim()
+    assert sum(low <= tick <= high for tick in axes.get_yticks()) >= 2
+
+
+def test_crowded_sizes_keep_a_tick_at_the_largest():
+    (axes,) = plot(one_problem(depth=[1], n=[4, 8, 10, 11, 12, 13, 14]), x="n", xscale="log").axes
+    assert list(axes.get_xticks()) == [4, 8, 14]
+
+
+def test_the_caption_has_the_users_words_but_not_their_mathematics(tmp_path):
+    labels = {"rel_rmse": "error of the yield", "depth": "$L$", "model": "method"}
+    table = one_problem(model=["transformer", "rbf"])
+    plot(table, x="depth", color="model", labels=labels, math=True, output=tmp_path / "a.pdf")
+    caption = "The error of the yield against depth (standardize), with colours by method."
+    assert caption in (tmp_path / "a.tex").read_text()

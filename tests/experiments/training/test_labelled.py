@@ -88,7 +88,9 @@ def test_a_label_that_is_a_coordinate_is_learnt_with_a_warning(tmp_path, sampler
 def test_a_labelled_table_goes_to_its_figures(tmp_path, table, capsys, faults):
     settings = "+exp=causal", "target=in_context", "baselines=[least_squares]", "append_time=true"
     results = run(tmp_path, *settings, *table("y"), "refine.steps=10")
-    assert "study=worst_case is left out" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "study=worst_case is left out" in printed
+    assert "position_rmse.png, and the others beside it" in printed
     exact = values(results[results.model == "least_squares"], "position_rmse")
     assert exact[0] == 1
     assert exact[1] > 0.3

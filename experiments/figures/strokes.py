@@ -1,0 +1,37 @@
+"""Draws one series. Its rows have the columns `median`, `low` and `high`."""
+
+from math import ceil
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+Look = dict[str, Any]  # arguments of matplotlib's `plot`
+
+_MOST_MARKERS = 16
+
+
+def curve(axes: Axes, rows: pd.DataFrame, x: pd.Series, look: Look) -> Look:
+    """A line in a band. Returns the look that it has."""
+    level_look = look | {"marker": ""}
+    band = {"color": look["color"], "alpha": 0.2, "lw": 0}
+    for _, level in rows[x.isna()].iterrows():  # A baseline has no depth, so it spans the axis.
+        axes.axhline(level["median"], **level_look)
+        axes.axhspan(level.low, level.high, **band)
+    x = x[np.isfinite(x)].sort_values()
+    rows = rows.loc[x.index]
+    if len(rows) < 2:
+        return marks(axes, rows, x, look) if len(rows) else level_look
+    axes.plot(x, rows["median"], markevery=ceil(len(rows) / _MOST_MARKERS), **look)
+    axes.fill_between(x, rows.low, rows.high, **band)
+    return look
+
+
+def marks(axes: Axes, rows: pd.DataFrame, x: pd.Series, look: Look) -> Look:
+    """Points that no line joins. Their bars have the dashes. Returns the look that they have."""
+    axes.vlines(x, rows.low, rows.high, color=look["color"], linestyle=look["linestyle"])
+    # Dashes are hard to see on a short bar, so the marker is hollow too.
+    look = look | {"linestyle": ""} | ({} if look["linestyle"] == "-" else {"mfc": "white"})
+    axes.plot(x, rows["median"], **look)
+    return look
