@@ -1,6 +1,5 @@
 """Draws one series. Its rows have the columns `median`, `low` and `high`."""
 
-from math import ceil
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from matplotlib.axes import Axes
 
 Look = dict[str, Any]  # arguments of matplotlib's `plot`
 
-_MOST_MARKERS = 16
+_MOST_MARKERS = 20  # A longer curve has one at every tenth of the panel.
 
 
 def curve(axes: Axes, rows: pd.DataFrame, x: pd.Series, look: Look) -> Look:
@@ -23,7 +22,7 @@ def curve(axes: Axes, rows: pd.DataFrame, x: pd.Series, look: Look) -> Look:
     rows = rows.loc[x.index]
     if len(rows) < 2:
         return marks(axes, rows, x, look) if len(rows) else level_look
-    axes.plot(x, rows["median"], markevery=ceil(len(rows) / _MOST_MARKERS), **look)
+    axes.plot(x, rows["median"], markevery=0.1 if len(rows) > _MOST_MARKERS else None, **look)
     axes.fill_between(x, rows.low, rows.high, **band)
     return look
 

@@ -215,9 +215,8 @@ def _modulus_figure(view: View) -> Exhibit:
         f"{view.subject}: the largest change over {_QUERIES} queries in Ω against the exact "
         "distance between two contexts, in space and time when masked. One seed, the first."
     )
-    return Exhibit(
-        "modulus", caption, table, canvas.finish("One point for each pair that changes the output.")
-    )
+    note = "The first seed, with one point for each pair that changes the output."
+    return Exhibit("modulus", caption, table, canvas.finish(note))
 
 
 def _dimension_figure(view: View) -> Iterator[Exhibit]:

@@ -1,0 +1,277 @@
+"""What each table of results in the docs holds. update_docs.py writes them."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import pandas as pd
+
+from experiments.reporting.answers import Measured
+from experiments.settings import words
+
+Text = Callable[[pd.Series], str]  # of one row of an experiment's table
+
+
+def number(value: float, digits: int = 2) -> str:
+    """Rounded to so many significant digits, as in 0.0030 and 4.9e-6."""
+    if pd.isna(value):
+        return ""
+    if 0 < abs(value) < 1e-3:
+        return f"{value:.{digits - 1}e}".replace("e-0", "e-")
+    return f"{value:#.{digits}g}".removesuffix(".") if value else "0"
+
+
+def median(row: pd.Series) -> str:
+    return number(row["median"])
+
+
+def with_range(row: pd.Series, column: str = "median", digits: int = 2) -> str:
+    middle, least, most = (number(row[key], digits) for key in (column, "min", "max"))
+    return f"{middle} ({least} to {most})"
+
+
+def with_floor(row: pd.Series, floor: str = "floor") -> str:
+    if row[floor] > 0:
+        return f"{number(row['median'], 3)} ({number(row[floor], 3)})"
+    return median(row)
+
+
+def exponent(row: pd.Series) -> str:
+    return f"{row.exponent:.2f} [{row.low:.2f}, {row.high:.2f}]".replace("-", "−")
+
+
+def model(row: pd.Series) -> str:
+    return words.value("model", row.model) if pd.isna(row.depth) else depth(row)
+
+
+def depth(row: pd.Series) -> str:
+    return f"depth {row.depth:.0f}"
+
+
+def code(column: str) -> Text:
+    return lambda row: f"`{row[column]}`"
+
+
+def plain(column: str) -> Text:
+    return lambda row: str(row[column])
+
+
+def word(column: str) -> Text:
+    return lambda row: words.word(column, str(row[column]))
+
+
+def parameters(row: pd.Series) -> str:
+    return f"{row.parameters:,.0f}"
+
+
+def group(column: str) -> Text:
+    return lambda row: row[column].translate(str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉", "_"))
+
+
+def listed(rows: pd.DataFrame, columns: Mapping[str, Text]) -> pd.DataFrame:
+    """A line for each row."""
+    return pd.DataFrame({name: rows.apply(text, axis=1) for name, text in columns.items()})
+
+
+def pivot(
+    rows: pd.DataFrame, index: Mapping[str, Text], column: Text, cell: Text = median
+) -> pd.DataFrame:
+    """A cell for each row, in the order of the rows. Two rows for one cell are an error."""
+    cells = listed(rows, {**index, "column": column, "cell": cell})
+    wide = cells.pivot(index=list(index), columns="column", values="cell")
+    lines = cells[list(index)].drop_duplicates()
+    return lines.merge(wide[cells.column.unique()].reset_index())
+
+
+def by_depth(measured: Measured) -> pd.DataFrame:
+    errors = measured.table("errors").dropna(subset="parameters")
+    search = measured.table("worst_case")[["model", "depth", "worst_float32_error"]]
+    headers = {"n=4": "`rel_rmse` at n = 4", "n=32": "32", "n=4096": "4,096"}
+    headers |= {key: f"`{key}`" for key in ("max_error", "worst_error", "worst_float32_error")}
+    cells = {name: lambda row, key=key: number(row[key]) for key, name in headers.items()}
+    return listed(errors.merge(search), {"model": model, "parameters": parameters} | cells)
+
+
+def digits(measured: Measured) -> pd.DataFrame:
+    rows = measured.table("rel_rmse").query("n in (4, 32)")
+    return pivot(rows, {"tokens": plain("n")}, model)
+
+
+def long_context(measured: Measured) -> pd.DataFrame:
+    rows = measured.table("rel_rmse").query("model == 'transformer'")
+    rows = rows.assign(masked=rows.details.str.removeprefix("masked="))
+    return pivot(rows, {"model": word("masked")}, lambda row: f"n = {row.n:,}")
+
+
+def mean_field(measured: Measured) -> pd.DataFrame:
+    rows = measured.table("infinite").query("metric != 'rel_rmse'")
+    table = pivot(rows, {"model": word("masked")}, lambda row: f"`{row.metric}` at `inf`")
+    rates = measured.table("rates").set_index("series")
+    slopes = [exponent(rates.loc[f"sampling_rmse, {mask}"]) for mask in table.model]
+    return table.assign(**{"exponent of `sampling_rmse`": slopes})
+
+
+def worst_case(measured: Measured) -> pd.DataFrame:
+    rows = measured.table("worst_error").query("metric != 'max_error'")
+    index = {"model": word("masked"), "training": word("train.adversarial")}
+    return pivot(rows, index, code("metric"), with_range)
+
+
+def continuity(measured: Measured) -> pd.DataFrame:
+    rows = measured.table("dimension_rates")
+    rows[["of", "dimension"]] = rows.series.str.replace("W2", "W₂").str.rsplit(", ", n=1).tolist()
+    return pivot(rows, {"exponent in n": plain("of")}, plain("dimension"), exponent)
+
+
+def construction(measured: Measured) -> pd.DataFrame:
+    def weights(row: pd.Series) -> str:
+        start = word("train.init")(row)
+        return f"trained from a {start}" if row.metric == "rel_rmse" else "constructed, untrained"
+
+    rows = measured.table("construction_errors").query("metric != 'construction_gap'")
+    rows = rows.sort_values(["masked", "metric"], kind="stable")
+    return pivot(rows, {"model": word("masked"), "weights": weights}, depth)
+
+
+def precision(measured: Measured) -> pd.DataFrame:
+    rows = measured.table("precision_errors")
+    rows = rows.sort_values("metric", ascending=False, kind="stable")
+    index = {"target": code("target"), "depth": plain("depth")}
+    return pivot(rows, index, lambda row: f"`{row.metric}`, {word('refine.name')(row)}")
+
+
+def limits(measured: Measured) -> pd.DataFrame:
+    rows = measured.table("limits").groupby(["target", "append_time"], sort=False)
+    rows = rows[["witness_error", "floor"]].min().reset_index()
+    columns = {
+        "target": lambda row: f"{row.target}, {word('append_time')(row)}".removesuffix(", "),
+        "least `witness_error`": lambda row: number(row.witness_error, 3),
+        "floor": lambda row: number(row.floor, 3),
+    }
+    return listed(rows, columns)
+
+
+def scaling_depth(measured: Measured) -> pd.DataFrame:
+    rows = measured.table("depth")
+    return pivot(rows, {"target": code("target"), "model": word("masked")}, depth)
+
+
+def scaling_size(measured: Measured, case: str, key: str, by: str) -> pd.DataFrame:
+    return pivot(measured.table(case), {words.setting(by): plain(by)}, word(key))
+
+
+def paths(measured: Measured) -> pd.DataFrame:
+    def name(row: pd.Series) -> str:
+        is_wide = row.model == "one_wide"
+        return f"wide, {row.heads} heads" if is_wide else f"narrow, {row.depth:.0f} layers"
+
+    rows = measured.table("lengths").query("n in (32, 512)")
+    index = {"model": name, "parameters": parameters}
+    return pivot(rows, index, lambda row: f"`{row.target}`, n = {row.n}")
+
+
+def particles(measured: Measured) -> pd.DataFrame:
+    rows = measured.table("rollout").query("t == t.max()")
+    return pivot(rows, {"learned from": plain("of")}, lambda row: f"{row.n:,} particles")
+
+
+def families(measured: Measured) -> pd.DataFrame:
+    rows = measured.table("families").merge(measured.table("verdicts"), on="model")
+    index = {"model": code("model"), "group": group("group"), "layers needed": plain("layers")}
+    return pivot(rows, index | {"verdict": plain("verdict")}, depth)
+
+
+def connectivity(measured: Measured) -> pd.DataFrame:
+    index = {"model": code("model"), "hops": plain("hops")}
+    return pivot(measured.table("connectivity"), index, depth, with_floor)
+
+
+def hub(measured: Measured) -> pd.DataFrame:
+    cell = partial(with_floor, floor="exact_floor")
+    return pivot(measured.table("hub"), {"model": code("model")}, depth, cell)
+
+
+def symmetry(measured: Measured) -> pd.DataFrame:
+    index = {"model": code("model"), "its group": group("model_group")}
+    target = group("target_group")
+    return pivot(measured.table("symmetry"), index, lambda r: f"target: {target(r)}", with_floor)
+
+
+def one_layer(measured: Measured) -> pd.DataFrame:
+    rows = measured.table("one_layer")
+    return pivot(rows, {"target": code("target")}, lambda row: f"MLPs: {row.mlps}")
+
+
+def open_cases(measured: Measured) -> pd.DataFrame:
+    rows = measured.table("open_cases").query("case != 'length'")
+    return pivot(rows, {"`case=`": code("case"), "setting": plain("setting")}, depth)
+
+
+def lengths(measured: Measured) -> pd.DataFrame:
+    rows = measured.table("open_cases").query("case == 'length'")
+    return pivot(rows, {"trained on": plain("setting")}, word("n"))
+
+
+def validation(measured: Measured, quantities: str) -> pd.DataFrame:
+    """The rows whose quantity begins with the pattern, as the experiment has rounded them."""
+    rows = pd.read_csv(measured.folder / "tables" / "validation.csv", dtype=str)
+    return rows[rows.quantity.str.match(quantities)]
+
+
+def max_regression(measured: Measured) -> pd.DataFrame:
+    rows = measured.table("published")
+    rows["schedule"] = rows.details.str.rpartition("=")[2]
+    cell = partial(with_range, column="mae", digits=3)
+    index = {"`model=`": code("model"), "published, 5 runs": plain("published")}
+    table = pivot(rows, index, lambda row: f"{row.schedule} rate", cell)
+    verdicts = rows.verdict[rows.schedule == "constant"].to_list()
+    return table.assign(**{"verdict at the constant rate": verdicts})
+
+
+def regression(measured: Measured) -> pd.DataFrame:
+    index = {"`case=`": code("task"), "examples": plain("examples")}
+    return pivot(measured.table("regression_errors"), index, word("model"))
+
+
+def shifts(measured: Measured) -> pd.DataFrame:
+    rows = measured.table("shifts_linear").dropna(subset="eval.data")
+    rows = rows.query("model in ('ordinary', 'least_squares')")
+    return pivot(rows, {"`eval.data`": code("eval.data")}, word("model"))
+
+
+# By experiment, and then by the name in the docs.
+TABLES: dict[str, dict[str, Callable[[Measured], pd.DataFrame]]] = {
+    "unmasked": {"errors": by_depth},
+    "causal": {"errors": by_depth},
+    "digits": {"errors": digits},
+    "long_context": {"errors": long_context},
+    "mean_field": {"errors": mean_field},
+    "worst_case": {"errors": worst_case},
+    "continuity": {"rates": continuity},
+    "construction": {"errors": construction},
+    "precision": {"errors": precision},
+    "limits": {"errors": limits},
+    "scaling": {
+        "depth": scaling_depth,
+        "mlp": partial(scaling_size, case="mlp", key="model.mlp_dim", by="depth"),
+        "heads": partial(scaling_size, case="heads", key="model.heads", by="data.dim"),
+        "head_size": partial(scaling_size, case="head_size", key="model.key_dim", by="model.heads"),
+        "width": partial(scaling_size, case="width", key="model.width", by="depth"),
+    },
+    "paths": {"errors": paths},
+    "particles": {"rollout": particles},
+    "families": {"errors": families},
+    "connectivity": {"farthest": connectivity, "hub": hub},
+    "symmetry": {"errors": symmetry},
+    "one_layer": {"errors": one_layer},
+    "open_cases": {"errors": open_cases, "lengths": lengths},
+    "validation": {
+        "gaussian": partial(validation, quantities="head|L of|covariance|layers"),
+        "variance": partial(validation, quantities="n · variance"),
+        "clustering": partial(validation, quantities="clustering"),
+        "wasserstein": partial(validation, quantities="n W|n² W|W|transformer"),
+        "lipschitz": partial(validation, quantities="Lipschitz|searched"),
+        "regression": partial(validation, quantities="linear attention|its "),
+    },
+    "max_regression": {"errors": max_regression},
+    "regression": {"errors": regression, "shifts": shifts},
+}
