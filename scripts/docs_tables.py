@@ -198,7 +198,7 @@ def symmetry(measured: Measured) -> pd.DataFrame:
 
 def one_layer(measured: Measured) -> pd.DataFrame:
     rows = measured.table("one_layer")
-    return pivot(rows, {"target": code("target")}, lambda row: f"MLPs: {row.mlps}")
+    return pivot(rows, {"target": code("target")}, word("mlps"))
 
 
 def open_cases(measured: Measured) -> pd.DataFrame:
@@ -219,11 +219,11 @@ def validation(measured: Measured, quantities: str) -> pd.DataFrame:
 
 def max_regression(measured: Measured) -> pd.DataFrame:
     rows = measured.table("published")
-    rows["schedule"] = rows.details.str.rpartition("=")[2]
+    rows["optimizer.schedule"] = rows.details.str.rpartition("=")[2]
     cell = partial(with_range, column="mae", digits=3)
     index = {"`model=`": code("model"), "published, 5 runs": plain("published")}
-    table = pivot(rows, index, lambda row: f"{row.schedule} rate", cell)
-    verdicts = rows.verdict[rows.schedule == "constant"].to_list()
+    table = pivot(rows, index, word("optimizer.schedule"), cell)
+    verdicts = rows.verdict[rows["optimizer.schedule"] == "constant"].to_list()
     return table.assign(**{"verdict at the constant rate": verdicts})
 
 

@@ -147,7 +147,7 @@ def log_ticks(axes: Axes, values: pd.Series) -> None:
 
 
 def thin_ticks(axes: Axes) -> None:
-    """Leaves out the numbers on a laid-out x axis that would touch the one before."""
+    """Leaves out the numbers on a laid-out x axis that would touch the one after."""
     labels = axes.get_xticklabels()
     numbers = all(label.get_text().replace(",", "").isdigit() for label in labels)
     if not (numbers and isinstance(axes.xaxis.get_major_locator(), FixedLocator)):
@@ -155,13 +155,10 @@ def thin_ticks(axes: Axes) -> None:
     boxes = [label.get_window_extent().padded(2) for label in labels]
     if all(a.x1 <= b.x0 for a, b in pairwise(boxes)):
         return
-    texts, edge = [], -np.inf
-    for label, box in zip(labels, boxes, strict=True):
-        if box.x0 >= edge:
-            texts.append(label.get_text())
-            edge = box.x1
-        else:
-            texts.append("")
+    texts, edge = [""] * len(labels), np.inf
+    for index in reversed(range(len(labels))):  # The largest number matters most.
+        if boxes[index].x1 <= edge:
+            texts[index], edge = labels[index].get_text(), boxes[index].x0
     axes.set_xticks(axes.get_xticks(), texts)
 
 

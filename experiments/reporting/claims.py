@@ -120,9 +120,7 @@ PARTS = {
         ),
         "one_layer": Claim(
             "Is one mixing layer enough, if many feed-forward layers follow it?",
-            lambda m: [
-                m.ranges("The Lᵖ error per token is", "one_layer_errors", "lp_error", "mlps")
-            ],
+            lambda m: [m.trend("lp_error", "model.extra_mlps")],
         ),
         "open_cases": Claim(
             "Do LayerNorm, several heads, experts or a mask change what is learned?",

@@ -84,6 +84,8 @@ _VALUES = {
     "model.layer_norm=true": "with LayerNorm",
     "optimizer.name=adam": "Adam",
     "optimizer.name=soap": "SOAP",
+    "optimizer.schedule=constant": "constant rate",
+    "optimizer.schedule=linear": "linearly decaying rate",
     "queries=atoms": "queries at the tokens",
     "queries=domain": "queries anywhere in Ω",
     "refine.name=gauss_newton": "refined",
@@ -92,6 +94,8 @@ _VALUES = {
     "train.adversarial=true": "adversarial",
     "train.init=construction": "constructed start",
     "train.init=random": "random start",
+    "train.loss=rmse": "trained on the RMSE",
+    "train.loss=w2": "trained on W₂",
 }
 # Columns whose values need no name before them.
 _SELF_EXPLAINING = {"model", "target", "target.label", "label", "of", "metric", "details", "series"}
@@ -99,6 +103,9 @@ _SYMBOLS = {
     "data.dim": "d =",
     "data.min_tokens": "n ≥",
     "data.sigma": "σ =",
+    "mlps": "feed-forward layers:",
+    "model.experts": "experts:",
+    "model.extra_mlps": "extra feed-forward layers:",
     "model.heads": "H =",
     "model.key_dim": "k =",
     "n": "n =",

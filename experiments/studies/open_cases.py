@@ -38,10 +38,12 @@ class OpenCases(LpError):
             columns = [key, "parameters"]
             rows = part.metrics(*columns) if case == "length" else measured(part, *columns)
             rows = rows[rows.metric == "lp_error"].astype({"n": int})
-            # The panels share few labels, so each has its own colours and legend.
-            for label, line in series(rows, x):
-                only = word(key, line[key].iloc[0]) if key in line else ""
-                label = label or only or word("model", line.model.iloc[0])
+            lines = {_label(label, line, key): line for label, line in series(rows, x)}
+            # The panels share few labels, so each has its own shades and legend.
+            for model in rows.model.unique():
+                labels = [label for label, line in lines.items() if line.model.iloc[0] == model]
+                canvas.colour_as(model, *labels)
+            for label, line in lines.items():
                 canvas.lines(axes, line, x, name=label)
                 columns = ["depth", "parameters", "n", "median", "min", "max", "seeds"]
                 tables.append(line[columns].assign(case=case, setting=label))
@@ -58,3 +60,9 @@ class OpenCases(LpError):
         yield Exhibit(
             "open_cases_errors", caption, printable(table.rename(columns={"n": "tokens"}))
         )
+
+
+def _label(difference: str, line: pd.DataFrame, key: str) -> str:
+    """What tells a line from the others, or else its value of the case's setting."""
+    only = word(key, line[key].iloc[0]) if key in line else ""
+    return difference or only or word("model", line.model.iloc[0])
