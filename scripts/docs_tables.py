@@ -10,14 +10,24 @@ from experiments.settings import words
 
 Text = Callable[[pd.Series], str]  # of one row of an experiment's table
 
+# How the names of each topic's quantities begin, in the table of +exp=validation.
+TOPICS = {
+    "gaussian": "head|L of|covariance|layers",
+    "variance": "n · variance",
+    "clustering": "clustering",
+    "wasserstein": "n W|n² W|W|transformer",
+    "lipschitz": "Lipschitz|searched",
+    "regression": "linear attention|its ",
+}
+
 
 def number(value: float, digits: int = 2) -> str:
     """Rounded to so many significant digits, as in 0.0030 and 4.9e-6."""
-    if pd.isna(value):
-        return ""
     if 0 < abs(value) < 1e-3:
         return f"{value:.{digits - 1}e}".replace("e-0", "e-")
-    return f"{value:#.{digits}g}".removesuffix(".") if value else "0"
+    if value == 0 or abs(value) >= 10 ** (digits - 1):
+        return f"{value:,.0f}"
+    return f"{value:#.{digits}g}".removesuffix(".")
 
 
 def median(row: pd.Series) -> str:
@@ -83,12 +93,13 @@ def pivot(
 
 
 def by_depth(measured: Measured) -> pd.DataFrame:
-    errors = measured.table("errors").dropna(subset="parameters")
+    errors = measured.table("errors")
     search = measured.table("worst_case")[["model", "depth", "worst_float32_error"]]
     headers = {"n=4": "`rel_rmse` at n = 4", "n=32": "32", "n=4096": "4,096"}
     headers |= {key: f"`{key}`" for key in ("max_error", "worst_error", "worst_float32_error")}
     cells = {name: lambda row, key=key: number(row[key]) for key, name in headers.items()}
-    return listed(errors.merge(search), {"model": model, "parameters": parameters} | cells)
+    rows = errors.merge(search, how="left", validate="1:1")
+    return listed(rows, {"model": model, "parameters": parameters} | cells)
 
 
 def digits(measured: Measured) -> pd.DataFrame:
@@ -151,12 +162,13 @@ def limits(measured: Measured) -> pd.DataFrame:
 
 
 def scaling_depth(measured: Measured) -> pd.DataFrame:
-    rows = measured.table("depth")
+    rows = measured.table("depth").sort_values(["target", "masked", "depth"])
     return pivot(rows, {"target": code("target"), "model": word("masked")}, depth)
 
 
 def scaling_size(measured: Measured, case: str, key: str, by: str) -> pd.DataFrame:
-    return pivot(measured.table(case), {words.setting(by): plain(by)}, word(key))
+    rows = measured.table(case).sort_values([by, key], key=pd.to_numeric)
+    return pivot(rows, {words.setting(by): plain(by)}, word(key))
 
 
 def paths(measured: Measured) -> pd.DataFrame:
@@ -211,10 +223,13 @@ def lengths(measured: Measured) -> pd.DataFrame:
     return pivot(rows, {"trained on": plain("setting")}, word("n"))
 
 
-def validation(measured: Measured, quantities: str) -> pd.DataFrame:
-    """The rows whose quantity begins with the pattern, as the experiment has rounded them."""
+def validation(measured: Measured, topic: str) -> pd.DataFrame:
+    """The rows of one topic, as the experiment has rounded them."""
     rows = pd.read_csv(measured.folder / "tables" / "validation.csv", dtype=str)
-    return rows[rows.quantity.str.match(quantities)]
+    belongs = pd.DataFrame({name: rows.quantity.str.match(start) for name, start in TOPICS.items()})
+    if not (is_placed := belongs.sum(axis=1) == 1).all():
+        raise ValueError(f"Give each of {list(rows.quantity[~is_placed])} one topic in TOPICS.")
+    return rows[belongs[topic]]
 
 
 def max_regression(measured: Measured) -> pd.DataFrame:
@@ -223,8 +238,8 @@ def max_regression(measured: Measured) -> pd.DataFrame:
     cell = partial(with_range, column="mae", digits=3)
     index = {"`model=`": code("model"), "published, 5 runs": plain("published")}
     table = pivot(rows, index, word("optimizer.schedule"), cell)
-    verdicts = rows.verdict[rows["optimizer.schedule"] == "constant"].to_list()
-    return table.assign(**{"verdict at the constant rate": verdicts})
+    verdicts = {"`model=`": code("model"), "verdict at the constant rate": plain("verdict")}
+    return table.merge(listed(rows[rows["optimizer.schedule"] == "constant"], verdicts))
 
 
 def regression(measured: Measured) -> pd.DataFrame:
@@ -264,14 +279,7 @@ TABLES: dict[str, dict[str, Callable[[Measured], pd.DataFrame]]] = {
     "symmetry": {"errors": symmetry},
     "one_layer": {"errors": one_layer},
     "open_cases": {"errors": open_cases, "lengths": lengths},
-    "validation": {
-        "gaussian": partial(validation, quantities="head|L of|covariance|layers"),
-        "variance": partial(validation, quantities="n · variance"),
-        "clustering": partial(validation, quantities="clustering"),
-        "wasserstein": partial(validation, quantities="n W|n² W|W|transformer"),
-        "lipschitz": partial(validation, quantities="Lipschitz|searched"),
-        "regression": partial(validation, quantities="linear attention|its "),
-    },
+    "validation": {topic: partial(validation, topic=topic) for topic in TOPICS},
     "max_regression": {"errors": max_regression},
     "regression": {"errors": regression, "shifts": shifts},
 }

@@ -20,8 +20,11 @@ from docs_tables import TABLES
 from PIL import Image
 
 from experiments.errors import InputError
+from experiments.jobs.plan import plan
 from experiments.reporting import page
 from experiments.reporting.answers import Measured
+from experiments.settings import sweep
+from experiments.system import files
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 # Each picture of the gallery, with its experiment and its figure.
@@ -36,7 +39,7 @@ GALLERY = {
     "validation": ("validation", "validation_dynamics"),
 }
 EXPERIMENTS = sorted({*TABLES, *(experiment for experiment, _ in GALLERY.values())})
-MARKED_TABLE = re.compile(r"(<!-- table: (\w+)/(\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+MARKED_TABLE = re.compile(r"(<!-- table: (\w+)/(\w+) -->\n)(?:\|.*\n|\n)*(<!-- end -->)")
 
 
 def update(outputs: Path, experiments: Collection[str], docs: Path = DOCS) -> list[Path]:
@@ -51,16 +54,19 @@ def update(outputs: Path, experiments: Collection[str], docs: Path = DOCS) -> li
         rows = TABLES[experiment][name](Measured(outputs / experiment))
         return f"{opening}\n{markdown(rows)}\n\n{closing}"
 
-    contents = {
-        path: MARKED_TABLE.sub(table, path.read_text("utf-8")).encode()
-        for path in sorted(docs.glob("*.md"))
-    }
+    contents = {}
+    for path in sorted(docs.glob("*.md")):
+        old = path.read_text("utf-8")
+        new, count = MARKED_TABLE.subn(table, old)
+        if count != len(re.findall("^<!-- table", old, re.MULTILINE)):
+            raise InputError(f"A table in {path} lacks the line <!-- end --> after it. Add that.")
+        contents[path] = new.encode()
     for name, (experiment, figure) in GALLERY.items():
         if experiment in experiments:
             source = outputs / experiment / "figures" / f"{figure}.png"
             contents[docs / "gallery" / f"{name}.png"] = with_a_palette(source)
     changed = [
-        path for path, new in contents.items() if not path.exists() or path.read_bytes() != new
+        path for path, data in contents.items() if not path.exists() or path.read_bytes() != data
     ]
     for path in changed:
         path.write_bytes(contents[path])
@@ -76,6 +82,13 @@ def require_default(folder: Path) -> None:
     for argument in shlex.split(recorded["command"])[2:]:
         if argument != "budget=default" and not argument.startswith("output_dir="):
             raise InputError(f"{folder} was made with {argument}. {remedy}")
+    runs = {entry["run"] for entry in files.read_json(folder / "sweep.json")}
+    if runs != planned_runs(folder.name):
+        raise InputError(f"{folder} is from other settings than the experiment has now. {remedy}")
+
+
+def planned_runs(experiment: str) -> set[str]:
+    return {job.run.path.name for job in plan(sweep.expand([f"+exp={experiment}"])) if job.trains}
 
 
 def markdown(table: pd.DataFrame) -> str:

@@ -23,6 +23,20 @@ CORRECTED = {"families", "worst_case"}
 ADDED_SMOKE_RUNS = {"continuity": 2, "open_cases": 5, "scaling": 6}
 # The runs of cases that an experiment has gained, by budget.
 ADDED_CASE_RUNS = {"connectivity": {"smoke": 1, "default": 4, "paper": 6}}
+# The default budget's further runs, for a third seed and a third depth.
+ADDED_DEFAULT_RUNS = {
+    "connectivity": 32,
+    "construction": 32,
+    "continuity": 14,
+    "families": 98,
+    "limits": 21,
+    "max_regression": 8,
+    "one_layer": 16,
+    "open_cases": 53,
+    "scaling": 68,
+    "symmetry": 32,
+    "worst_case": 8,
+}
 
 
 @pytest.mark.parametrize("budget", ["smoke", "default", exhaustive("paper")])
@@ -34,7 +48,7 @@ def test_runs_and_evaluations_keep_their_names(experiment, budget):
     for job in plan.plan(sweep.expand(arguments)):
         for name, settings in job.evaluations.items():
             if settings.get("study.name") in CORRECTED:
-                assert name not in RUNS[experiment][budget][job.run.path.name]
+                assert name not in RUNS[experiment][budget].get(job.run.path.name, "")
                 name = identity.digest(identity.without_versions(settings))
             elif job.config.masked and "study.name" not in settings:  # It gained position_rmse.
                 assert name not in RUNS[experiment][budget].get(job.run.path.name, "")
@@ -43,6 +57,7 @@ def test_runs_and_evaluations_keep_their_names(experiment, budget):
     released = {run: set(text.split()) for run, text in RUNS[experiment][budget].items()}
     assert {run: names.get(run) for run in released} == released
     added = ADDED_SMOKE_RUNS.get(experiment, 0) if budget == "smoke" else 0
+    added += ADDED_DEFAULT_RUNS.get(experiment, 0) if budget == "default" else 0
     added += ADDED_CASE_RUNS.get(experiment, {}).get(budget, 0)
     assert len(names) == len(released) + added
 

@@ -10,9 +10,6 @@ defaults:
 name: mean_field
 error_figures: false
 
-budget:
-  seeds: 0,1,2
-
 eval:
   sizes: [32]
 
@@ -32,8 +29,6 @@ smoke:
         model.depth: 1
 
 paper:
-  budget:
-    seeds: 0,1,2,3,4
   hydra:
     sweeper:
       params:

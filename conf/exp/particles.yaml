@@ -12,9 +12,6 @@ defaults:
 name: particles
 error_figures: false
 
-budget:
-  seeds: 0,1,2
-
 # A squared distance in the plane is a product of keys and queries of 3 dimensions.
 model:
   depth: 3
@@ -60,8 +57,6 @@ smoke:
       optimizer: adam
 
 paper:
-  budget:
-    seeds: 0,1,2,3,4
   model:
     depth: 8
   eval:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..settings.cluster import Cluster
+from ..settings.flat import as_text
 from ..store import status
 from ..store.record import Record
 
@@ -35,7 +36,8 @@ def _submission(cluster: Cluster) -> str:
         return ""
     keys = {"timeout_min", "cpus_per_task", "gpus_per_node", "mem_gb", "runs_per_job"}
     keys |= cluster.model_dump(exclude_defaults=True).keys() - {"name"}
-    settings = ", ".join(f"{key}={value}" for key, value in cluster if key in keys)
+    values = cluster.model_dump(mode="json", include=keys)
+    settings = ", ".join(f"{key}={as_text(value)}" for key, value in values.items())
     return (
         "Nothing was submitted. Without --dry-run, the unfinished runs go to Slurm, with these "
         f"keys under cluster: {settings}"

@@ -125,7 +125,7 @@ class Canvas:
                 self.colour_as(owner, *(label for label, r in named if r.model.iloc[0] == owner))
         for label, rows in named:
             rows = rows.reset_index(drop=True).rename(columns={"min": "low", "max": "high"})
-            if joined:
+            if joined or rows[x].isna().all():
                 strokes.curve(axes, rows, rows[x], self.style(label))
             else:
                 strokes.marks(axes, rows, rows[x], self.style(label, linestyle="-"))

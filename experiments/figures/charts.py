@@ -101,7 +101,7 @@ def _wording(chart: Chart, table: pd.DataFrame, points: pd.DataFrame) -> Wording
 
 def _x_label(chart: Chart) -> str:
     if chart.x == "n" and chart.y == "position_rmse":
-        return words.POSITION
+        return "number of tokens that the query sees"
     return words.setting(chart.x)
 
 

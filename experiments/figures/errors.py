@@ -67,7 +67,7 @@ def error_exhibits(comparison: Comparison) -> Iterator[Exhibit]:
 
     # With examples, pooling the positions can hide which model is best, so this figure leads.
     if comparison.in_context:
-        yield from _by_position(comparison, subject, errors, "number of examples")
+        yield from _by_position(comparison, subject, errors)
 
     pooled = ", all prefixes pooled" if comparison.masked else ""
     for metric in _METRICS:
@@ -97,7 +97,7 @@ def error_exhibits(comparison: Comparison) -> Iterator[Exhibit]:
         yield Exhibit(metric, caption, rows, canvas.finish(f"{spread} {basis}"))
 
     if not comparison.in_context:
-        yield from _by_position(comparison, subject, errors, words.POSITION)
+        yield from _by_position(comparison, subject, errors)
     if not comparison.curves.empty:
         stage = "training" if comparison.refinements is None else "first-order training"
         points = _points(comparison, comparison.curves)
@@ -111,16 +111,16 @@ def error_exhibits(comparison: Comparison) -> Iterator[Exhibit]:
         yield Exhibit("refinement", caption, logs, canvas.finish(spread))
 
 
-def _by_position(
-    comparison: Comparison, subject: str, errors: pd.DataFrame, xlabel: str
-) -> Iterator[Exhibit]:
+def _by_position(comparison: Comparison, subject: str, errors: pd.DataFrame) -> Iterator[Exhibit]:
     rows, spread = errors[errors.metric == "position_rmse"], seeds_note(comparison.errors)
     if rows.empty:
         return
+    seen = "examples" if comparison.in_context else "tokens"
+    xlabel = f"number of {seen} that the query sees"
     canvas = _progress(subject, _points(comparison, rows), xlabel, "relative RMSE", "n")
     caption = (
         f"The relative RMSE (position_rmse) on {subject}, of the queries that see exactly n "
-        f"tokens. {spread} Each point is over {span(rows.contexts)} unseen contexts."
+        f"{seen}. {spread} Each point is over {span(rows.contexts)} unseen contexts."
     )
     note = f"{spread} Contexts per point: {span(rows.contexts)}."
     yield Exhibit("position_rmse", caption, rows, canvas.finish(note))

@@ -29,8 +29,10 @@ def curve(axes: Axes, rows: pd.DataFrame, x: pd.Series, look: Look) -> Look:
 
 def marks(axes: Axes, rows: pd.DataFrame, x: pd.Series, look: Look) -> Look:
     """Points that no line joins. Their bars have the dashes. Returns the look that they have."""
+    look = {"marker": "_", "linestyle": "-"} | look
     axes.vlines(x, rows.low, rows.high, color=look["color"], linestyle=look["linestyle"])
     # Dashes are hard to see on a short bar, so the marker is hollow too.
-    look = look | {"linestyle": ""} | ({} if look["linestyle"] == "-" else {"mfc": "white"})
+    hollow: Look = {} if look["linestyle"] == "-" else {"mfc": "white"}
+    look = hollow | look | {"linestyle": ""}
     axes.plot(x, rows["median"], **look)
     return look

@@ -5,8 +5,6 @@ from typing import Any
 
 from .flat import as_text
 
-POSITION = "number of tokens that the query sees"
-
 _MODELS = {
     "bias": "bias attention",
     "bigbird": "BigBird",
@@ -103,9 +101,9 @@ _SYMBOLS = {
     "data.dim": "d =",
     "data.min_tokens": "n ≥",
     "data.sigma": "σ =",
-    "mlps": "feed-forward layers:",
-    "model.experts": "experts:",
-    "model.extra_mlps": "extra feed-forward layers:",
+    "mlps": "feed-forward layers =",
+    "model.experts": "experts =",
+    "model.extra_mlps": "extra feed-forward layers =",
     "model.heads": "H =",
     "model.key_dim": "k =",
     "n": "n =",

@@ -38,6 +38,8 @@ class OpenCases(LpError):
             columns = [key, "parameters"]
             rows = part.metrics(*columns) if case == "length" else measured(part, *columns)
             rows = rows[rows.metric == "lp_error"].astype({"n": int})
+            if key in rows:  # The cases share runs, so these come in no order.
+                rows = rows.sort_values(key, key=_as_numbers, kind="stable")
             lines = {_label(label, line, key): line for label, line in series(rows, x)}
             # The panels share few labels, so each has its own shades and legend.
             for model in rows.model.unique():
@@ -66,3 +68,7 @@ def _label(difference: str, line: pd.DataFrame, key: str) -> str:
     """What tells a line from the others, or else its value of the case's setting."""
     only = word(key, line[key].iloc[0]) if key in line else ""
     return difference or only or word("model", line.model.iloc[0])
+
+
+def _as_numbers(column: pd.Series) -> pd.Series:
+    return pd.to_numeric(column, errors="coerce")
