@@ -1,8 +1,9 @@
 # @package _global_
 # Theorem 2: masked theorem-size transformers on a causal map, against depth and context size.
 # Command: scripts/run +exp=causal
-# Time:    8 minutes on 2 cores.
-# Result:  the median rel_rmse at 32 tokens falls from 0.15 at depth 1 to 4.9e-6 at depths 4 and 8.
+# Time:    16 CPU-minutes.
+# Result:  the error falls by over four orders of magnitude from depth 1 to depth 4, and holds on
+#          longer contexts.
 #          See docs/results.md#depth-with-a-mask.
 defaults:
   - override /target: standardize

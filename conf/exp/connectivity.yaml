@@ -2,10 +2,9 @@
 # Sparse patterns on a target that needs the farthest token: a floor holds until the hop count.
 # On a ring with a hub, one holds at the hop count too.
 # Command: scripts/run +exp=connectivity
-# Time:    166 CPU-seconds for case=farthest, and 119 for case=hub.
-# Result:  dihedral sits on its floor of 0.813 at depth 1, and falls to 2e-7 at depth 2. The other
-#          two have a floor up to depth 3. The star has a floor of 0.816 in rel_rmse at depth 2,
-#          where it is connected, and falls to 0.15 at depth 3.
+# Time:    15 CPU-minutes.
+# Result:  each pattern stays above its floor until its layers reach the farthest token. The star
+#          has a floor at depth 2, where it is connected, and gets below it at depth 3.
 #          See docs/family-experiments.md#connectivity.
 defaults:
   - override /target: farthest

@@ -1,9 +1,9 @@
 # @package _global_
 # The proof as a compiler: its transformer beside trained ones, and as a start for training.
 # Command: scripts/run +exp=construction
-# Time:    not measured alone.
-# Result:  unmasked at depth 16, the construction has a rel_rmse of 0.056, and training from a
-#          random start reaches 0.0012.
+# Time:    10 CPU-minutes.
+# Result:  the construction is far worse than a trained model. As a start for training, it helps up
+#          to depth 8.
 #          See docs/results.md#the-construction-in-the-proof.
 defaults:
   - override /study: construction

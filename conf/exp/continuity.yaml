@@ -1,9 +1,9 @@
 # @package _global_
 # Continuity in the Wasserstein distance, of the model and of its target.
 # Command: scripts/run +exp=continuity
-# Time:    not measured alone.
-# Result:  the model's local Lipschitz constants are within 6% of the target's, and its output
-#          converges at about n^-0.5 in each dimension.
+# Time:    6 CPU-minutes.
+# Result:  the model's local Lipschitz constants are close to the target's, and its output converges
+#          at about n^-0.5 in each dimension.
 #          See docs/results.md#continuity.
 defaults:
   - override /study: continuity

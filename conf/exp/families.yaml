@@ -1,7 +1,7 @@
 # @package _global_
 # Each family's group, depth and verdict, and its error on a target with its symmetry.
 # Command: scripts/run +exp=families
-# Time:    237 CPU-seconds.
+# Time:    7 CPU-minutes.
 # Result:  every verdict is "met", but relu's is "met on pairs only". At depth 2, every lp_error is
 #          below 0.1.
 #          See docs/family-experiments.md#families.

@@ -1,7 +1,7 @@
 # @package _global_
 # Targets outside the theorems, each with its proven floor.
 # Command: scripts/run +exp=limits
-# Time:    not measured alone.
+# Time:    4 CPU-minutes.
 # Result:  no model's witness_error is below its floor. With the time appended, timestamp has no
 #          floor and is learned.
 #          See docs/results.md#where-universality-ends.

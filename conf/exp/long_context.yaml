@@ -1,8 +1,8 @@
 # @package _global_
 # One transformer for any number of tokens: train on 32, then evaluate on up to 2^20, masked and not.
 # Command: scripts/run +exp=long_context
-# Time:    not measured alone.
-# Result:  a median rel_rmse at 2^20 tokens of 0.0080 with a mask, and 0.0016 without.
+# Time:    6 CPU-minutes.
+# Result:  the median rel_rmse at 2^20 tokens is below 0.01, masked or not.
 #          See docs/results.md#long-contexts.
 defaults:
   - override /target: standardize

@@ -1,9 +1,8 @@
 # @package _global_
 # The max regression of Lee et al., Set Transformer (arXiv 1810.00825), Table 1.
 # Command: scripts/run +exp=max_regression
-# Time:    about 27 CPU-minutes.
-# Result:  at the constant rate, the Set Transformer's mae is 0.182, against the published 0.2085.
-#          The max_pooling baseline misses its published value.
+# Time:    27 CPU-minutes.
+# Result:  the four networks rank as published. Mean and sum pooling do much better than published.
 #          See docs/validation.md#max-regression-errors.
 defaults:
   - override /target: maximum

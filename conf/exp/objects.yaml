@@ -1,7 +1,7 @@
 # @package _global_
 # The objects themselves: a context's images, its tokens through the layers, and attention.
 # Command: scripts/run +exp=objects
-# Time:    not measured alone.
+# Time:    1 CPU-minute.
 # Result:  the figures images, layers and attention. docs/gallery/images.png shows the first.
 #          See docs/figures.md#the-objects.
 defaults:

@@ -1,9 +1,8 @@
 # @package _global_
 # One mixing layer, followed by more and more feed-forward layers.
 # Command: scripts/run +exp=one_layer
-# Time:    153 CPU-seconds.
-# Result:  on equivariant, lp_error is 0.0034 with one layer and about 1e-4 with more. On standardize
-#          it stays at about 0.107.
+# Time:    7 CPU-minutes.
+# Result:  two feed-forward layers learn equivariant. On standardize, more of them do not help.
 #          See docs/family-experiments.md#one-mixing-layer.
 defaults:
   - override /target: standardize

@@ -2,9 +2,8 @@
 # What Cheng, Lin, Shen and Li leave open, and variable lengths and causal masks, which we add.
 # Each is a sweep around softmax attention.
 # Command: scripts/run +exp=open_cases
-# Time:    138 CPU-seconds.
-# Result:  at depth 2, lp_error is 0.021 with no change, and from 0.010 (ReLU) to 0.061 (causal)
-#          with one.
+# Time:    4 CPU-minutes.
+# Result:  the error falls with the depth in every case. A causal mask costs most.
 #          See docs/family-experiments.md#open-cases.
 defaults:
   - override /target: standardize

@@ -1,8 +1,8 @@
 # @package _global_
 # Cucker–Smale flocking, learned from accelerations and from paired and unpaired snapshots.
 # Command: scripts/run +exp=particles
-# Time:    296 CPU-seconds.
-# Result:  the median w2_output is 0.0022 from unpaired snapshots, and 0.0023 from paired ones.
+# Time:    7 CPU-minutes.
+# Result:  unpaired snapshots teach the flock's motion as well as paired ones.
 #          See docs/results.md#flocks-of-particles.
 defaults:
   - override /target: next_snapshot

@@ -1,9 +1,8 @@
 # @package _global_
 # One wide layer against many narrow ones, at equal parameters, on Hölder paths.
 # Command: scripts/run +exp=paths
-# Time:    272 CPU-seconds.
-# Result:  at 1,000 parameters, the median rel_rmse is 0.028 to 0.044 with one wide layer, and
-#          0.0061 to 0.011 with 2 to 8 narrow ones.
+# Time:    6 CPU-minutes.
+# Result:  at 1,000 parameters, narrow layers have about a quarter of the wide layer's error.
 #          See docs/results.md#the-sequel-width-against-depth.
 defaults:
   - override /target: controlled

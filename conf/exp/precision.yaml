@@ -1,9 +1,9 @@
 # @package _global_
 # Theorem 2 in the sup norm: how far the error over all of Ω falls with depth, at equal computing.
 # Command: scripts/run +exp=precision
-# Time:    21 CPU-minutes.
-# Result:  the median worst_error on standardize is 1.3e-5 at depth 3. On cdf it falls from 0.058 at
-#          depth 2 to 0.0030 at depth 8.
+# Time:    26 CPU-minutes.
+# Result:  the worst error on standardize is about 1e-5 at depth 3. On cdf it falls about as the
+#          depth to the power -2.
 #          See docs/results.md#precision.
 defaults:
   - override /study: precision

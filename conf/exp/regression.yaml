@@ -1,8 +1,9 @@
 # @package _global_
 # Garg et al.'s in-context regression: the error against the number of examples, and under shifts.
 # Command: scripts/run +exp=regression
-# Time:    300 to 340 CPU-seconds for each case.
-# Result:  on linear, the ordinary transformer has a squared error of 0.0029 after 10 examples.
+# Time:    28 CPU-minutes.
+# Result:  the ordinary transformer beats every baseline on tree and relu, but not least squares or
+#          the Lasso on linear and sparse.
 #          See docs/validation.md#in-context-regression.
 defaults:
   - override /target: in_context

@@ -3,7 +3,7 @@
 # Command: scripts/run +exp=symmetry
 # Time:    168 CPU-seconds.
 # Result:  a model with more symmetry than its target stays just above a floor. With the target's
-#          own symmetry, lp_error is at most 7e-4.
+#          own symmetry, it ends near 0.
 #          See docs/family-experiments.md#symmetry.
 defaults:
   - override /target: equivariant

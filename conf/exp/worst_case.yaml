@@ -2,8 +2,7 @@
 # The theorems' sup norm: the worst context and query that a search finds, and training against it.
 # Command: scripts/run +exp=worst_case
 # Time:    440 CPU-seconds.
-# Result:  adversarial training lowers worst_error from 0.175 to 0.026 unmasked, and from 4.6 to
-#          0.26 masked.
+# Result:  adversarial training lowers worst_error several times over, masked or not.
 #          See docs/results.md#the-worst-case.
 defaults:
   - override /study: worst_case

@@ -93,6 +93,19 @@ class Measured:
         groups = split(table.dropna(subset=value), *keys)
         return _sentence(lead, [_named(_span(rows[value]), label) for label, rows in groups])
 
+    def by_task(self) -> list[str]:
+        """A sentence for each task of in-context regression, with its models from best to worst."""
+        table = self.table("regression_errors")
+        if table.empty:
+            return []
+        return [
+            _sentence(
+                f"On the {task}, the relative squared error after the most examples is",
+                [_named(_span(own["median"]), model) for model, own in split(rows, "model")],
+            )
+            for task, rows in split(table.sort_values(["task", "median"]), "task")
+        ]
+
     def floors(self, name: str, error: str) -> str:
         """How a table's errors compare with its column of floors."""
         table = self.table(name)

@@ -86,15 +86,7 @@ PARTS = {
     "In-context learning, and maps between measures": {
         "regression": Claim(
             "Does a transformer learn regression in context as well as the classical estimators?",
-            lambda m: [
-                m.ranges(
-                    "After the most examples, the relative squared error is",
-                    "regression_errors",
-                    "median",
-                    "task",
-                    "model",
-                )
-            ],
+            Measured.by_task,
         ),
         "particles": Claim(
             "Can it learn how a flock moves, even from snapshots without pairs?",

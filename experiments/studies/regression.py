@@ -179,7 +179,7 @@ def _limit_range(axes: Axes, rows: pd.DataFrame) -> None:
 
 def _by_examples(title: str, rows: pd.DataFrame) -> Any:
     tasks = [task for task in _TASKS if (rows["data.task"] == task).any()]
-    canvas = Canvas(title, len(tasks), columns=2, height=2.1)
+    canvas = Canvas(title, len(tasks), columns=2, height=2.1, narrow_columns=1)
     for axes, task in zip(canvas.panels, tasks, strict=True):
         of_task = rows[rows["data.task"] == task]
         _lines(canvas, axes, of_task, "n")
