@@ -71,13 +71,16 @@ class Canvas:
         self.panels: Sequence[Axes] = list(grid[:panels])
         self._looks: dict[str, dict[str, Any]] = {}
         self.entries: dict[str, tuple[int, Line2D]] = {}
+        self._series: set[str] = set()  # their labels in the legend
         self._has_names = False
 
     def style(self, label: str, **changes: Any) -> dict[str, Any]:
         """The arguments of `plot` for a label, which is text and not mathematics."""
         if label not in self._looks:
             self._looks[label] = _look(len(self._looks))
-        return {"label": typeset(label)} | self._looks[label] | changes
+        arguments = {"label": typeset(label)} | self._looks[label] | changes
+        self._series.add(arguments["label"])
+        return arguments
 
     def colour_as(self, model: str, *labels: str) -> None:
         """Gives a label the model's colour, and several labels shades of it."""
@@ -182,7 +185,7 @@ class Canvas:
         """The series of all panels, and after them the other marks, such as a floor."""
         ordered = sorted(self.entries.items(), key=lambda entry: entry[1][0])
         entries: dict[str, Any] = {label: handle for label, (_, handle) in ordered}
-        of_series = {*entries, *map(typeset, self._looks)}
+        of_series = {*entries, *self._series}
         for axes in self.panels:
             if not axes.get_legend():
                 handles, labels = axes.get_legend_handles_labels()

@@ -93,6 +93,15 @@ class Measured:
         groups = split(table.dropna(subset=value), *keys)
         return _sentence(lead, [_named(_span(rows[value]), label) for label, rows in groups])
 
+    def exponents(self, lead: str, name: str) -> str:
+        """A table's fitted exponents. Without its interval, a poor fit would pass for a rate."""
+        parts = []
+        for row in self.table(name).to_dict("records"):
+            ends = f" [{_number(row['low'])}, {_number(row['high'])}]"
+            text = _number(row["exponent"]) + (ends if pd.notna(row["low"]) else "")
+            parts.append(_named(text, join(*filter(pd.notna, [row["details"], row["series"]]))))
+        return _sentence(lead, parts)
+
     def by_task(self) -> list[str]:
         """A sentence for each task of in-context regression, with its models from best to worst."""
         table = self.table("regression_errors")
