@@ -16,6 +16,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.text import Text
 from matplotlib.ticker import (
     FixedLocator,
+    LogFormatterSciNotation,
     LogLocator,
     MaxNLocator,
     NullFormatter,
@@ -129,7 +130,8 @@ def plain_log_axis(axis: Axis, low: float, high: float) -> None:
         return
     else:
         axis.set_major_locator(LogLocator(subs=(1, 3)))
-    axis.set_major_formatter("{x:g}")
+    powers = LogFormatterSciNotation(minor_thresholds=(np.inf, np.inf))
+    axis.set_major_formatter("{x:g}" if low >= 1e-4 else powers)
 
 
 def log_ticks(axes: Axes, values: pd.Series) -> None:
