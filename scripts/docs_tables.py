@@ -210,7 +210,7 @@ def symmetry(measured: Measured) -> pd.DataFrame:
 
 def one_layer(measured: Measured) -> pd.DataFrame:
     rows = measured.table("one_layer")
-    return pivot(rows, {"target": code("target")}, word("mlps"))
+    return pivot(rows, {"target": code("target")}, plain("mlps"))
 
 
 def open_cases(measured: Measured) -> pd.DataFrame:

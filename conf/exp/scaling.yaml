@@ -1,7 +1,7 @@
 # @package _global_
 # The open questions of Furuya, de Hoop and Peyré: which sizes the error depends on.
 # Command: scripts/run +exp=scaling
-# Time:    13 CPU-minutes.
+# Time:    36 CPU-minutes.
 # Result:  the error on cdf falls as a power of the depth. Two layers are enough for standardize at
 #          d = 1, and fewer than d' heads cost much.
 #          See docs/results.md#open-questions.

@@ -1,7 +1,7 @@
 # @package _global_
 # Models of each symmetry on targets of each. Too much symmetry hits a floor.
 # Command: scripts/run +exp=symmetry
-# Time:    168 CPU-seconds.
+# Time:    9 CPU-minutes.
 # Result:  a model with more symmetry than its target stays just above a floor. With the target's
 #          own symmetry, it ends near 0.
 #          See docs/family-experiments.md#symmetry.

@@ -1,7 +1,7 @@
 # @package _global_
 # Published results and closed forms beside ours, each with a tolerance and a verdict.
 # Command: scripts/run +exp=validation
-# Time:    148 CPU-seconds.
+# Time:    2 CPU-minutes.
 # Result:  all 21 rows pass.
 #          See docs/validation.md#closed-forms-and-known-rates.
 defaults:

@@ -1,7 +1,7 @@
 # @package _global_
 # The theorems' sup norm: the worst context and query that a search finds, and training against it.
 # Command: scripts/run +exp=worst_case
-# Time:    440 CPU-seconds.
+# Time:    13 CPU-minutes.
 # Result:  adversarial training lowers worst_error several times over, masked or not.
 #          See docs/results.md#the-worst-case.
 defaults:
