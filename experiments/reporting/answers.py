@@ -97,9 +97,10 @@ class Measured:
         """A table's fitted exponents. Without its interval, a poor fit would pass for a rate."""
         parts = []
         for row in self.table(name).to_dict("records"):
-            ends = f" [{_number(row['low'])}, {_number(row['high'])}]"
-            text = _number(row["exponent"]) + (ends if pd.notna(row["low"]) else "")
-            parts.append(_named(text, join(*filter(pd.notna, [row["details"], row["series"]]))))
+            text = _number(row["exponent"])
+            if pd.notna(row.get("low")):
+                text += f", with a 95% interval of {_number(row['low'])} to {_number(row['high'])}"
+            parts.append(_named(text, join(*filter(pd.notna, [row["details"], row.get("series")]))))
         return _sentence(lead, parts)
 
     def by_task(self) -> list[str]:

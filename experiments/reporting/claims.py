@@ -66,7 +66,7 @@ PARTS = {
         ),
         "scaling": Claim(
             "At what rate does the error fall with the depth, and which other sizes matter?",
-            lambda m: [m.exponents("Its exponent in the depth [95% interval] is", "depth_rates")],
+            lambda m: [m.exponents("Its exponent in the depth is", "depth_rates")],
         ),
         "paths": Claim(
             "At equal parameters, does one wide layer or do many narrow ones learn a path better?",

@@ -42,6 +42,17 @@ def test_an_answer_has_the_medians_of_this_sweeps_chosen_runs(tmp_path):
             "Its exponent in the depth is -1 (adam); -2 (soap).",
         ),
         (
+            "scaling",
+            {"depth_rates": {"series": ["masked"], "exponent": [-4], "low": [-11], "high": [3]}},
+            "Its exponent in the depth is -4, with a 95% interval of -11 to 3 (masked).",
+        ),
+        (
+            "regression",
+            {"regression_errors": {"task": "tree", "model": ["lasso", "mlp"], "median": [2, 1]}},
+            "On the task tree, the relative squared error after the most examples is "
+            "1 (context-free MLP); 2 (Lasso).",
+        ),
+        (
             "limits",
             {"limits": {"witness_error": [0.4, 0.6, 0.01], "floor": [0.5, 0.5, 0]}},
             "Where a floor is proven, the error is 0.8 to 1.2 times it. Where none is known, the "
