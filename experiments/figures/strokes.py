@@ -13,7 +13,7 @@ _MOST_MARKERS = 20  # A longer curve has one at every tenth of the panel.
 
 def curve(axes: Axes, rows: pd.DataFrame, x: pd.Series, look: Look) -> Look:
     """A line in a band. Returns the look that it has."""
-    level_look = look | {"marker": ""}
+    level_look: Look = look | {"marker": ""}
     band = {"color": look["color"], "alpha": 0.2, "lw": 0}
     for _, level in rows[x.isna()].iterrows():  # A baseline has no depth, so it spans the axis.
         axes.axhline(level["median"], **level_look)
