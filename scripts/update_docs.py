@@ -24,7 +24,7 @@ from experiments.jobs.plan import plan
 from experiments.reporting import page
 from experiments.reporting.answers import Measured
 from experiments.settings import sweep
-from experiments.system import files
+from experiments.store.status import recorded_runs
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 # Each picture of the gallery, with its experiment and its figure.
@@ -82,8 +82,7 @@ def require_default(folder: Path) -> None:
     for argument in shlex.split(recorded["command"])[2:]:
         if argument != "budget=default" and not argument.startswith("output_dir="):
             raise InputError(f"{folder} was made with {argument}. {remedy}")
-    runs = {entry["run"] for entry in files.read_json(folder / "sweep.json")}
-    if runs != planned_runs(folder.name):
+    if set(recorded_runs(folder)) != planned_runs(folder.name):
         raise InputError(f"{folder} is from other settings than the experiment has now. {remedy}")
 
 

@@ -18,24 +18,20 @@ RELEASE = Path(__file__).with_name("stored") / "release-5ae60c4"
 RUNS, PUBLIC = (json.loads((RELEASE / name).read_bytes()) for name in ("runs.json", "public.json"))
 # The studies whose evaluations have a new version, and differ in nothing else.
 CORRECTED = {"families", "worst_case"}
-# In the release, some smoke cases did not vary what they name. They keep their runs, and these
-# experiments have so many more.
-ADDED_SMOKE_RUNS = {"continuity": 2, "open_cases": 5, "scaling": 6}
-# The runs of cases that an experiment has gained, by budget.
-ADDED_CASE_RUNS = {"connectivity": {"smoke": 1, "default": 4, "paper": 6}}
-# The default budget's further runs, for a third seed and a third depth.
-ADDED_DEFAULT_RUNS = {
-    "connectivity": 32,
-    "construction": 32,
-    "continuity": 14,
-    "families": 98,
-    "limits": 21,
-    "max_regression": 8,
-    "one_layer": 16,
-    "open_cases": 53,
-    "scaling": 68,
-    "symmetry": 32,
-    "worst_case": 8,
+# How many more runs an experiment has than in the release, by budget. Some smoke cases now vary
+# what they name, the default budget has a third seed and depth, and connectivity has the case hub.
+ADDED_RUNS = {
+    "connectivity": {"smoke": 1, "default": 36, "paper": 6},
+    "construction": {"default": 32},
+    "continuity": {"smoke": 2, "default": 14},
+    "families": {"default": 98},
+    "limits": {"default": 21},
+    "max_regression": {"default": 8},
+    "one_layer": {"default": 16},
+    "open_cases": {"smoke": 5, "default": 53},
+    "scaling": {"smoke": 6, "default": 68},
+    "symmetry": {"default": 32},
+    "worst_case": {"default": 8},
 }
 
 
@@ -56,10 +52,7 @@ def test_runs_and_evaluations_keep_their_names(experiment, budget):
             names.setdefault(job.run.path.name, set()).add(name)
     released = {run: set(text.split()) for run, text in RUNS[experiment][budget].items()}
     assert {run: names.get(run) for run in released} == released
-    added = ADDED_SMOKE_RUNS.get(experiment, 0) if budget == "smoke" else 0
-    added += ADDED_DEFAULT_RUNS.get(experiment, 0) if budget == "default" else 0
-    added += ADDED_CASE_RUNS.get(experiment, {}).get(budget, 0)
-    assert len(names) == len(released) + added
+    assert len(names) == len(released) + ADDED_RUNS.get(experiment, {}).get(budget, 0)
 
 
 def test_every_module_imports():

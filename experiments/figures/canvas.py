@@ -1,6 +1,6 @@
 """Panels of curves over the seeds. Every figure is drawn on one."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from math import ceil
 from typing import Any
 
@@ -87,6 +87,11 @@ class Canvas:
         for label, shade in zip(labels, shades(of_model(model), len(labels)), strict=True):
             self._looks.setdefault(label, _look(len(self._looks)) | {"color": shade})
 
+    def colour_by_model(self, named: Collection[tuple[str, pd.DataFrame]]) -> None:
+        """Gives each label a shade of the model that its rows are of."""
+        for model in dict.fromkeys(rows.model.iloc[0] for _, rows in named):
+            self.colour_as(model, *(label for label, rows in named if rows.model.iloc[0] == model))
+
     def assign(self, label: str, **look: Any) -> None:
         """Gives a label a look of its own, which has at least a `color`."""
         self._looks[label] = look
@@ -124,8 +129,7 @@ class Canvas:
         if model:
             self.colour_as(model, *(label for label, _ in named))
         elif "model" in summary and summary.model.nunique() > 1:
-            for owner in summary.model.unique():
-                self.colour_as(owner, *(label for label, r in named if r.model.iloc[0] == owner))
+            self.colour_by_model(named)
         for label, rows in named:
             rows = rows.reset_index(drop=True).rename(columns={"min": "low", "max": "high"})
             if joined or rows[x].isna().all():
@@ -171,7 +175,8 @@ class Canvas:
         passes = 3 if any(axes.images for axes in self.panels) else 1
         for _ in range(passes):
             engine.execute(figure)
-        if sum(map(layout.fit_title, self.panels)):
+        wrapped = [layout.fit_title(axes) for axes in self.panels]
+        if any(wrapped):
             engine.execute(figure)
         if self._has_names and (added := max(map(layout.slant_names, self.panels))):
             figure.set_figheight(height + added * self._rows)

@@ -13,6 +13,7 @@ from ..figures.points import as_texts, grouped, numbers, points, telling, text_o
 from ..settings import words
 from ..settings.chart import Chart
 from ..store.grouping import join
+from ..store.status import recorded_runs
 from ..system import files
 
 _MODEL = ("target", "model", "depth")
@@ -27,7 +28,7 @@ class Measured:
 
     @cached_property
     def _results(self) -> pd.DataFrame:
-        runs = {entry["run"] for entry in files.read_json(self.folder / "sweep.json")}
+        runs = recorded_runs(self.folder)
         results = tables.read(self.folder / "results.csv")
         results = results[results.run.isin(runs)]
         # After a selection, the summary holds only the chosen settings.

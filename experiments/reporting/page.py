@@ -12,6 +12,7 @@ import jinja2
 from ..errors import InputError
 from ..figures import tables
 from ..store.rundir import RunDir
+from ..store.status import recorded_runs
 from ..system import files, provenance
 from . import claims
 
@@ -91,8 +92,7 @@ def _fingerprint(folder: Path) -> str:
 
 def _provenance(folder: Path, recorded: dict[str, Any]) -> dict[str, str]:
     """Read from the runs' manifests, since an earlier command may have trained the runs."""
-    names = dict.fromkeys(entry["run"] for entry in files.read_json(folder / "sweep.json"))
-    runs = [RunDir(folder / "runs" / name).manifest() for name in names]
+    runs = [RunDir(folder / "runs" / name).manifest() for name in recorded_runs(folder)]
     facts = {}
     if runs:
         seeds = ", ".join(map(str, sorted({run["settings"]["seed"] for run in runs})))

@@ -73,6 +73,12 @@ def listing(entries: Sequence[Entry], states: Sequence[State]) -> str:
     return "\n".join([*lines, ", ".join(f"{counts[name]} {name}" for name in _STATES)])
 
 
+def recorded_runs(output_dir: Path) -> list[str]:
+    """The names of the runs that the folder's last command asked for, in its order."""
+    entries = files.read_json(output_dir / "sweep.json")
+    return list(dict.fromkeys(entry["run"] for entry in entries))
+
+
 def trained_nothing(output_dir: Path) -> bool:
     """Whether the folder's last command had no run to train, as with `+exp=check`."""
     with suppress(OSError, ValueError):

@@ -42,9 +42,7 @@ class OpenCases(LpError):
                 rows = rows.sort_values(key, key=_as_numbers, kind="stable")
             lines = {_label(label, line, key): line for label, line in series(rows, x)}
             # The panels share few labels, so each has its own shades and legend.
-            for model in rows.model.unique():
-                labels = [label for label, line in lines.items() if line.model.iloc[0] == model]
-                canvas.colour_as(model, *labels)
+            canvas.colour_by_model(lines.items())
             for label, line in lines.items():
                 canvas.lines(axes, line, x, name=label)
                 columns = ["depth", "parameters", "n", "median", "min", "max", "seeds"]
