@@ -76,3 +76,18 @@ def test_a_newer_format_is_named_and_left_out(expected, capsys):
     assert main(["report", "sweep", "--table-only"]) == 0
     assert f"has format {FORMAT + 1}" in capsys.readouterr().err
     assert pd.read_csv("sweep/results.csv").run.nunique() == len(expected["outputs"]) - 1
+
+
+@pytest.fixture
+def second_release(tmp_path, monkeypatch):
+    """The sweeps of ba1fcdd by their folders: each one's command, and its models' outputs."""
+    monkeypatch.chdir(shutil.copytree(STORED / "release-ba1fcdd", tmp_path / "copy"))
+    return json.loads(Path("expected.json").read_bytes())
+
+
+@pytest.mark.parametrize("folder", ["refined", "labelled", "study"])
+def test_the_second_releases_models_load(second_release, folder):
+    sweep = second_release[folder]
+    for name, outputs in sweep["outputs"].items():
+        model = experiments.load(f"{folder}/runs/{name}").model
+        np.testing.assert_allclose(model(Measure(**sweep["measure"]))[:, 0], outputs, atol=1e-5)
