@@ -3,11 +3,8 @@
 Imports within this package are relative, since it is also installed as `uat_jax_experiments`.
 """
 
-import sys
 from importlib import import_module
 from typing import Any
-
-from .moved import MovedModules
 
 # Each export's module, imported on first use: JAX is slow to import, and `--help` should not wait.
 _EXPORTS = {
@@ -19,8 +16,6 @@ _EXPORTS = {
     "SweepError": ".errors",
 }
 __all__ = list(_EXPORTS)
-
-sys.meta_path.append(MovedModules())
 
 
 def __getattr__(name: str) -> Any:

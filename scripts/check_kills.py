@@ -59,7 +59,7 @@ def progress(folder: Path) -> int:
     """The steps that are saved, over all the runs."""
     total = 0
     for run in folder.glob("runs/*/checkpoints"):
-        names = [path.name for path in run.iterdir() if "." not in path.name]
+        names = [path.stem for path in run.glob("[!.]*.npz")]
         total += max((STEPS if name == "model" else int(name[5:]) for name in names), default=0)
     return total
 

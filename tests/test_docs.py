@@ -17,7 +17,7 @@ from scipy.spatial.distance import cdist
 
 import uat_jax
 from experiments.run import main
-from experiments.settings import sweep
+from experiments.settings import composition, sweep
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
@@ -237,7 +237,7 @@ def test_the_map_of_the_papers_names_what_exists():
     names, experiments = (
         {n for row in rows for n in re.findall("`(.*?)`", row[i])} for i in (0, 1)
     )
-    assert experiments == set(sweep.options("exp"))
+    assert experiments == set(composition.options("exp"))
     for name in names - {"sigma", "C", "mixer", "extra_mlps"}:
         assert operator.attrgetter(name)(uat_jax)
 

@@ -1,21 +1,18 @@
 """The names of the release 5ae60c4, which later ones must keep. Never write its files again."""
 
-import importlib
 import json
-import pkgutil
 from pathlib import Path
 
 import pytest
 
 from experiments.jobs import plan
-from experiments.settings import identity, sweep
+from experiments.settings import composition, identity, sweep
 from experiments.settings.flat import flatten
 from tests.tiers import exhaustive
 
-from .public import accepts_calls_of, arguments
-
 RELEASE = Path(__file__).with_name("stored") / "release-5ae60c4"
-RUNS, PUBLIC = (json.loads((RELEASE / name).read_bytes()) for name in ("runs.json", "public.json"))
+RUNS = json.loads((RELEASE / "runs.json").read_bytes())
+SETTINGS = json.loads((RELEASE / "settings.json").read_bytes())
 # The studies whose evaluations have a new version, and differ in nothing else.
 CORRECTED = {"families", "worst_case"}
 # How many more runs an experiment has than in the release, by budget. Some smoke cases now vary
@@ -55,38 +52,7 @@ def test_runs_and_evaluations_keep_their_names(experiment, budget):
     assert len(names) == len(released) + ADDED_RUNS.get(experiment, {}).get(budget, 0)
 
 
-def test_every_module_imports():
-    for name in PUBLIC["modules"]:
-        importlib.import_module(name)
-
-
-def test_every_public_name_takes_its_arguments():
-    found = {name: pkgutil.resolve_name(name) for name in PUBLIC["names"]}
-    changed = {
-        name: (released, arguments(found[name]))
-        for name, released in PUBLIC["names"].items()
-        if released is not None and not accepts_calls_of(arguments(found[name]), released)
-    }
-    assert changed == {}
-
-
 def test_every_config_file_and_key_is_still_there():
-    for group, options in PUBLIC["groups"].items():
-        assert set(options.split()) <= set(sweep.options(group))
-    assert set(PUBLIC["keys"]) <= flatten(sweep.expand([])[0].model_dump()).keys()
-
-
-@pytest.mark.parametrize(
-    ("new", "fits"),
-    [
-        ("a b= * c", True),
-        ("a= b= d= * e= c=", True),
-        ("b= a * c", False),
-        ("a b * c", False),
-        ("a * b= c", False),
-        ("a b= * c d", False),
-        ("a b=", False),
-    ],
-)
-def test_a_changed_signature_is_told_from_an_extended_one(new, fits):
-    assert accepts_calls_of(new, "a b= * c") == fits
+    for group, options in SETTINGS["groups"].items():
+        assert set(options.split()) <= set(composition.options(group))
+    assert set(SETTINGS["keys"]) <= flatten(sweep.expand([])[0].model_dump()).keys()

@@ -15,7 +15,7 @@ import jax
 import uat_jax
 
 from ..jobs.job import Job
-from ..settings import composition, sweep
+from ..settings import composition
 from ..settings.components import GROUPS
 from ..settings.config import Config
 from ..system import files, provenance
@@ -29,7 +29,7 @@ def take(folder: Path, jobs: Sequence[Job], config_dirs: Sequence[Path]) -> None
     source, litter = folder / "source", shutil.ignore_patterns("__pycache__", "_conf")
     shutil.copytree(Path(uat_jax.__file__).parent, source / "uat_jax", ignore=litter)
     shutil.copytree(Path(__file__).parents[1], source / "experiments", ignore=litter)
-    shutil.copytree(sweep.CONF, source / "experiments" / "_conf")
+    shutil.copytree(composition.CONF, source / "experiments" / "_conf")
     files.write_json(source / provenance.COMMIT_FILE, provenance.commit())
 
     named, paths, texts = _named_files(jobs), _own_import_paths(), _source_texts(jobs)

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from ..errors import InputError, SweepError, choices
-from ..settings import sweep
+from ..settings import composition
 from ..settings.config import Select
 from ..settings.schema import parse
 from . import api, plot_arguments
@@ -212,7 +212,7 @@ def _add_settings(parser: argparse.ArgumentParser, syntax: str) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    groups = [f"  {key}={'|'.join(sweep.options(key.lstrip('+')))}" for key in _GROUPS]
+    groups = [f"  {key}={'|'.join(composition.options(key.lstrip('+')))}" for key in _GROUPS]
     parser = argparse.ArgumentParser(
         prog="uat-jax",
         description="Runs an experiment: trains its sweep, evaluates it, and writes its figures.",

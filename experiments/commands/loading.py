@@ -82,6 +82,3 @@ def load(run_dir: str | PathLike[str]) -> Run:
             f"{manifest.get('error') or 'Repeat its command to finish it.'}"
         )
     return Run(run)
-
-
-open_run = load  # its name in the first release

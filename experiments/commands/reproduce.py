@@ -15,7 +15,7 @@ import filelock
 
 from ..errors import InputError, choices
 from ..reporting import page
-from ..settings import sweep
+from ..settings import composition, sweep
 from ..settings.components import PACKAGE
 from ..system import files, interrupts, machine, outcome
 
@@ -143,7 +143,7 @@ def _is_on_a_cpu() -> bool:
 
 
 def _names(asked: str | None, config_dirs: Sequence[Path]) -> list[str]:
-    known = list(dict.fromkeys(sweep.options("exp", config_dirs)))
+    known = list(dict.fromkeys(composition.options("exp", config_dirs)))
     names = known if asked is None else [name.strip() for name in asked.strip("[]").split(",")]
     for name in names:
         if name not in known:
@@ -163,7 +163,7 @@ def _jobs(asked: str | None) -> int:
 
 def _description(name: str, config_dirs: Sequence[Path]) -> str:
     """The comment that heads the experiment's file, up to its example of a command."""
-    paths = (top / "exp" / f"{name}.yaml" for top in (sweep.CONF, *config_dirs))
+    paths = (top / "exp" / f"{name}.yaml" for top in (composition.CONF, *config_dirs))
     text = next(path for path in paths if path.exists()).read_text("utf-8-sig", "replace")
     head = takewhile(lambda line: line.startswith("#") and "+exp=" not in line, text.splitlines())
     return " ".join(line.lstrip("# ") for line in head if "@package" not in line)

@@ -14,11 +14,9 @@ from matplotlib.ticker import NullFormatter
 
 from . import layout, strokes
 from .colours import COLOURS, of_model, shades
-from .labels import seeds_note, series, span, split, typeset
+from .labels import series, typeset
 from .layout import log_ticks
 from .style import ONE_COLUMN, TWO_COLUMNS, StyledFigure
-
-__all__ = ["COLOURS", "Canvas", "log_ticks", "seeds_note", "series", "span", "split"]
 
 MARKERS = "os^Dv<>P"
 DASHES = ("-", "--", "-.", ":")

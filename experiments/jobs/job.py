@@ -1,15 +1,13 @@
 """A job, which is a run that can be trained and measured, and the study that measures it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from ..figures import Exhibit
 from ..settings.config import Config
-from ..settings.flat import canonical
 from ..store.record import Record
 from ..store.view import View
-from ..system.caching import cached
 from ..training import evaluate, selection_data
 from ..training.adversary import Adversary, adversary_for
 from ..training.evaluate import Exam, Row, RowOnOtherData
@@ -60,22 +58,6 @@ class Job(Record):
     @property
     def validation_exam(self) -> Exam:
         return selection_data.validation_exam(self.problem, self.config.eval, self.typical_size)
-
-    @property
-    def shared(self) -> "Shared":
-        return _shared_by(self.study)
-
-
-class Shared(dict[str, Any]):
-    """The cache of users' studies from release 0.1.0. New code uses `system.caching.cached`."""
-
-    def once(self, make: Callable[[], Any], *settings: Any) -> Any:
-        if (key := canonical(*settings)) not in self:
-            self[key] = make()
-        return self[key]
-
-
-_shared_by = cached(lambda study: Shared())
 
 
 class Findings(NamedTuple):

@@ -34,6 +34,9 @@ def check_settings(jobs: Sequence[Job], here: bool = True, shares_batches: bool 
             if job.origin:
                 job.origin.check(job.settings, job.problem)
             job.study.check(job)
+    for job in _one_each(jobs, lambda j: (j.config.folder, j.learner)):
+        requirements.check_disk(job.config, job.learner)
+
     local = jobs if here else []
     for job in _one_each(
         local, lambda j: (j.config.train.batch_size, replicas.device_count(j.config))

@@ -13,8 +13,7 @@ from uat_jax.laws import LAWS
 from ..errors import InputError, describe, warn
 from ..refinement.examples import layout_for
 from ..settings.config import Config
-from ..store.checkpoints import require_orbax
-from ..system import memory
+from ..system import files, memory
 from ..training import constructed
 from ..training.evaluate import (
     context_count,
@@ -30,6 +29,7 @@ from ..training.train import steps_per_scan
 from . import labels, positions
 
 _MODEL_SIZES = "the model's depth, width or MLP size"
+_CURVE_ROW_BYTES, _LARGEST_TRIAL = 50, 2**26
 _UNLEARNABLE = {
     "order": "depends on the order of the atoms",
     "padding": "depends on atoms of weight 0, or on the number of atoms",
@@ -55,10 +55,14 @@ def check_device(config: Config) -> None:
 
 
 def check_libraries() -> None:
-    """Imports what saving and evaluating need, so that a broken one costs no training."""
+    """Imports what evaluating needs, so that a broken one costs no training."""
     import uat_jax.transport.exact  # noqa: F401
 
-    require_orbax()
+
+def check_disk(config: Config, learner: Learner) -> None:
+    """Writes a file about as large as the run's largest, so that no training is lost to a limit."""
+    largest = max(_state_bytes(learner), _CURVE_ROW_BYTES * config.train.steps)
+    files.require_writable(config.folder / "runs", min(largest, _LARGEST_TRIAL))
 
 
 def check_start(config: Config, problem: Problem, learner: Learner) -> None:

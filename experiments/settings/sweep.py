@@ -20,15 +20,13 @@ from ..system.caching import cached
 from ..system.files import require_local
 from .chart import OTHER_COLUMNS, column_of
 from .components import GROUPS, setting_names
-from .composition import CONF, ConfigFiles, options
+from .composition import ConfigFiles
 from .config import Config, Select, validate
 from .flat import canonical, flatten
 from .limits import check_limits, check_run_count
 from .overrides import count, parse, product, unglobbed
 from .resolving import Resolver
 from .schema import unknown_setting
-
-__all__ = ["CONF", "expand", "intervals", "options", "require_settings"]
 
 
 def expand(arguments: Sequence[str], folders: Sequence[Path] = ()) -> list[Config]:

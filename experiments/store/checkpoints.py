@@ -1,26 +1,30 @@
-"""A run's orbax checkpoints: `model` when it has finished, and `step-N` on the way.
+"""A run's checkpoints: `model.npz` when it has finished, and `step-N.npz` on the way.
 
-JAX is imported late, since `status` reads only the checkpoints' names and should answer at once.
+Each is one file of NumPy arrays, so it needs no more of a file system than any other file does, and
+loads on any devices. JAX is imported late, since `status` reads only the checkpoints' names.
 """
 
 import hashlib
+import io
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..errors import DamagedFile, RunError, describe, warn
+from ..system import files
+from . import migrations
 
 if TYPE_CHECKING:
     from flax import nnx
 
+Arrays = Mapping[str, np.ndarray]
+
 
 class Checkpoints:
-    """orbax renames a checkpoint into place, so one that exists was written whole."""
+    """A checkpoint is renamed into place, so one that exists was written whole."""
 
     def __init__(self, folder: Path, run_name: str = "the run") -> None:
         self.folder, self.run_name = folder.resolve(), run_name
@@ -30,10 +34,9 @@ class Checkpoints:
         from flax import nnx
 
         arrays = {_name(path): np.asarray(p[...]) for path, p in nnx.to_flat_state(params)}
-        arrays = {name: array for name, array in arrays.items() if array.size}
-        if arrays:  # An estimator has no weights, and orbax refuses to save nothing.
+        if arrays:  # An estimator has no weights.
             self._save("model", arrays)
-        checksum = _model_checksum(arrays)
+        checksum = _checksum(arrays)
         try:
             self.model(params, checksum)
         except DamagedFile as error:
@@ -52,171 +55,97 @@ class Checkpoints:
         if not flat:
             return shapes
         remedy = "Restore it, or move its run away and repeat the command to train it again."
-        require_orbax()
         try:
             saved = self._restore("model")
-        except Exception as error:  # orbax has no one type for a damaged file.
-            raise DamagedFile(self.folder / "model", remedy) from error
-        if checksum not in (None, _model_checksum(saved)):
-            raise DamagedFile(self.folder / "model", remedy)
+        except Exception as error:  # A damaged file has no one type of error.
+            raise DamagedFile(self._path("model"), remedy) from error
+        if checksum not in (None, _checksum(saved)):
+            raise DamagedFile(self._path("model"), remedy)
         return nnx.from_flat_state(
             [(path, p.replace(jnp.asarray(_saved(saved, _name(path), p)))) for path, p in flat]
         )
+
+    @property
+    def has_model(self) -> bool:
+        return self._path("model").exists()
 
     def save_progress(self, state: Any, curve: np.ndarray) -> None:
         """Saves the state after `len(curve)` steps. The last two states are kept."""
         import jax
 
-        leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(state)]
-        arrays = {str(i): leaf for i, leaf in enumerate(leaves) if leaf.size}
-        arrays |= {"curve": curve, "checksum": _checksum([*leaves, curve])}
-        with self._writing() as folder, _manager(folder) as manager:
-            # Training went back past these, so they are damaged and must not count as kept.
-            for step in _steps(folder):
-                if step >= len(curve):
-                    manager.delete(step)
-            manager.save(len(curve), args=require_orbax().args.PyTreeSave(arrays), force=True)
+        arrays = {str(i): np.asarray(leaf) for i, leaf in enumerate(jax.tree.leaves(state))}
+        self._save(f"step-{len(curve)}", arrays | {"curve": curve})
+        # Training went back past any later steps, so those are damaged.
+        kept = [step for step in self._steps() if step <= len(curve)][-2:]
+        for step in set(self._steps()) - set(kept):
+            _delete(self._path(f"step-{step}"))
 
     def resume(self, like: Any) -> tuple[list[np.ndarray], np.ndarray] | None:
         """The leaves of the latest readable state, shaped as in `like`, and the curve up to it."""
         import jax
 
         expected = jax.tree.leaves(like)
-        shapes = [leaf.shape for leaf in expected]
-        for step in reversed(_steps(self.folder)):
+        for step in reversed(self._steps()):
             name = f"step-{step}"
             try:
                 saved = self._restore(name)
                 leaves = [_saved(saved, str(i), leaf) for i, leaf in enumerate(expected)]
-                checksum = _checksum([*leaves, saved["curve"]])
-                # The first release wrote no checksum.
-                intact = np.array_equal(saved.get("checksum", checksum), checksum)
-                if not intact or [leaf.shape for leaf in leaves] != shapes:
-                    raise ValueError("its arrays are not those that were saved")
+                if [leaf.shape for leaf in leaves] != [leaf.shape for leaf in expected]:
+                    raise ValueError("its arrays do not fit this run")
                 return leaves, saved["curve"]
-            except Exception as error:  # orbax has no one type for a damaged file.
-                path = self.folder / name
+            except Exception as error:  # A damaged file has no one type of error.
+                path = self._path(name)
                 warn(f"cannot read {path}, so training goes back further. {describe(error)}")
         return None
 
     def last_step(self) -> int:
-        return max(_steps(self.folder), default=0)
+        return max(self._steps(), default=0)
 
     def drop_progress(self) -> None:
-        for path in list(self.folder.glob("step-*")):
-            shutil.rmtree(path, ignore_errors=True)
+        """Also what a killed process left half written."""
+        for path in [*self.folder.glob("step-*"), *self.folder.glob(".*.tmp")]:
+            _delete(path)
 
-    def _save(self, name: str, arrays: dict[str, np.ndarray]) -> None:
-        """Host arrays record no devices, so they load on any."""
-        with self._writing() as folder, _checkpointer() as checkpointer:
-            checkpointer.save(folder / name, arrays, force=True)
+    def _steps(self) -> list[int]:
+        names = (path.name.removesuffix(".npz") for path in self.folder.glob("step-*"))
+        numbers = (name.removeprefix("step-") for name in names)
+        return sorted({int(number) for number in numbers if number.isdigit()})
 
-    @contextmanager
-    def _writing(self) -> Iterator[Path]:
-        """The folder, under a path that orbax can take."""
-        self._drop_drafts()
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with _plain_path() as link:
-                link.symlink_to(self.folder)
-                yield link
-        finally:
-            self._drop_drafts()
+    def _path(self, name: str) -> Path:
+        """The checkpoint's file, or its folder if it is of format 1."""
+        file, folder = self.folder / f"{name}.npz", self.folder / name
+        return folder if folder.is_dir() and not file.exists() else file
 
-    def _drop_drafts(self) -> None:
-        """What a killed process or a full disk left half written."""
-        for draft in self.folder.glob("*.orbax-checkpoint-tmp*"):
-            shutil.rmtree(draft, ignore_errors=True)
+    def _save(self, name: str, arrays: Arrays) -> None:
+        content = io.BytesIO()
+        np.savez(content, **arrays)  # type: ignore[arg-type]
+        files.write(self.folder / f"{name}.npz", content.getvalue())
 
-    def _restore(self, name: str) -> dict[str, np.ndarray]:
-        path = self.folder / name
-        if (path / "default").exists():  # The manager writes a state into this subfolder.
-            path = path / "default"
-        entries = list(path.iterdir())
-        if not (path / "manifest.ocdbt").exists():
-            # Under a path with brackets, release 0.1.0 left the arrays in their first place.
-            entries += path.glob("ocdbt.process_0/*")
-        with _plain_path() as links, _checkpointer() as checkpointer:
-            links.mkdir()
-            for entry in entries:
-                (links / entry.name).symlink_to(entry)
-            return checkpointer.restore(links)
+    def _restore(self, name: str) -> Arrays:
+        if (path := self._path(name)).is_dir():
+            return migrations.read_orbax_checkpoint(path)
+        # The archive holds a checksum of each array, which reading it checks.
+        return dict(np.load(io.BytesIO(path.read_bytes()), allow_pickle=False))
 
 
-@contextmanager
-def _plain_path() -> Iterator[Path]:
-    """A place for links, since orbax takes [, ] and \\ in a path for a pattern or a separator."""
-    with TemporaryDirectory(prefix="uat-jax-") as folder:
-        yield Path(folder, "checkpoints")
+def _saved(arrays: Arrays, name: str, like: Any) -> np.ndarray:
+    if 0 in like.shape:  # Format 1 holds no empty arrays.
+        return np.zeros(like.shape, like.dtype)
+    array = np.asarray(arrays[name])
+    # NumPy stores a type that is not its own, such as bfloat16, as plain bytes.
+    return array.view(like.dtype) if array.dtype.kind == "V" else array
 
 
-def require_orbax() -> Any:
-    """The module, which is slow to import. A finished sweep never needs it."""
-    import orbax.checkpoint
-
-    return orbax.checkpoint
+def _checksum(arrays: Arrays) -> str:
+    content = b"".join(np.asarray(arrays[name]).tobytes() for name in sorted(arrays))
+    return hashlib.sha256(content).hexdigest()
 
 
-def _alone() -> Any:
-    """The options with which orbax waits for no other process."""
-    import jax
-
-    ocp, process = require_orbax(), jax.process_index()
-    return ocp.options.MultiprocessingOptions(primary_host=process, active_processes={process})
-
-
-def _checkpointer() -> Any:
-    ocp = require_orbax()
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=_alone())
-    return ocp.Checkpointer(handler, multiprocessing_options=_alone())
-
-
-def _manager(folder: Path) -> Any:
-    ocp = require_orbax()
-    options = ocp.CheckpointManagerOptions(
-        max_to_keep=2,
-        step_name_format=_StepNames(),
-        create=False,
-        enable_async_checkpointing=False,
-        lightweight_initialize=True,  # It reads no old checkpoint, which may be damaged.
-        multiprocessing_options=_alone(),
-    )
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=_alone())
-    return ocp.CheckpointManager(folder, options=options, item_handlers=handler)
-
-
-class _StepNames:
-    """An orbax `NameFormat` for `step-N`. Its standard one can only write `step_N`."""
-
-    def build_name(self, step: int) -> str:
-        return f"step-{step}"
-
-    def find_step(self, folder: Path, step: int) -> Any:
-        return require_orbax().step.Metadata(step, folder / self.build_name(step))
-
-    def find_all(self, folder: Path) -> Iterator[Any]:
-        return (self.find_step(folder, step) for step in _steps(folder))
-
-
-def _checksum(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    """orbax notices a missing file, but not every changed byte."""
-    digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).digest()
-    return np.frombuffer(digest, np.uint8)
-
-
-def _saved(arrays: Mapping[str, Any], name: str, like: Any) -> np.ndarray:
-    """orbax refuses arrays of size 0, so those are not saved."""
-    return np.zeros(like.shape, like.dtype) if 0 in like.shape else np.asarray(arrays[name])
-
-
-def _model_checksum(arrays: Mapping[str, np.ndarray]) -> str:
-    return _checksum([np.asarray(arrays[name]) for name in sorted(arrays)]).tobytes().hex()
-
-
-def _steps(folder: Path) -> list[int]:
-    """The saved steps in ascending order, read without importing orbax."""
-    numbers = [path.name.removeprefix("step-") for path in folder.glob("step-*")]
-    return sorted(int(number) for number in numbers if number.isdigit())
+def _delete(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def _name(path: tuple[Any, ...]) -> str:

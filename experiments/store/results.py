@@ -137,7 +137,7 @@ def read_runs(
             warn(f"results.csv leaves a run out. {error}")
             continue
         if not manifest:
-            if (run.checkpoints.folder / "model").exists():
+            if run.checkpoints.has_model:
                 warn(f"results.csv leaves a run out. {run.path / 'manifest.json'} is missing.")
             continue
         if "data.contents" in (settings := manifest["settings"]):

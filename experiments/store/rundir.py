@@ -15,11 +15,11 @@ from pydantic import BaseModel, ValidationError
 
 from ..errors import DamagedFile, InputError, warn
 from ..system import files
-from . import schemas
+from . import migrations, schemas
 from .checkpoints import Checkpoints
 
 # Raise it, with a migration, when a release changes what a run folder holds.
-FORMAT = 1
+FORMAT = 2
 
 _YAML = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # The same, and ten times as fast.
 
@@ -248,7 +248,8 @@ def _checked(content: Any, record: type[BaseModel], path: Path, remedy: str) -> 
 
 
 def _read_result(path: Path) -> dict[str, Any]:
-    return _checked(files.read_json(path, _EVALUATE), schemas.Evaluation, path, _EVALUATE)
+    evaluation = _checked(files.read_json(path, _EVALUATE), schemas.Evaluation, path, _EVALUATE)
+    return migrations.with_todays_metrics(evaluation)
 
 
 def _is_readable(result: Path) -> bool:

@@ -23,7 +23,7 @@ class Entry(NamedTuple):
     evaluations: list[str]
     validation: str | None
     cluster: str
-    title: str = ""  # The run with its swept settings. Release 0.1.0 wrote none.
+    title: str = ""  # The run with its swept settings. An older sweep.json has none.
 
 
 class State(NamedTuple):

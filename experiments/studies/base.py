@@ -13,9 +13,7 @@ from uat_jax.analysis import fit_rate
 
 from ..errors import RunError
 from ..figures.labels import series
-from ..jobs.job import Findings as Findings  # Users' studies may import these two from here.
 from ..jobs.job import Job
-from ..jobs.job import Study as Study
 from ..training.evaluate import Answers, Exam, in_pieces
 from ..training.problem import STUDY, Example, stream
 

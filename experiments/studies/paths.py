@@ -8,8 +8,8 @@ import pandas as pd
 from ..figures import Canvas, Exhibit
 from ..figures.labels import seeds_note, span, split, word
 from ..figures.layout import log_ticks
+from ..jobs.job import Study
 from ..store.view import View
-from .base import Study
 
 
 @dataclass(frozen=True)

@@ -4,30 +4,48 @@ import errno
 import json
 import os
 import re
-import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-from ..errors import DamagedFile, InputError, warn
+from ..errors import DamagedFile, InputError, RunError, warn
+
+_REMEDIES = {
+    errno.EFBIG: "Raise the limit that `ulimit -f` shows, or set output_dir to another folder.",
+    errno.ENOSPC: "Free some space, or set output_dir to another folder.",
+    errno.EDQUOT: "Free some of your quota, or set output_dir to another folder.",
+}
+
+
+class WriteError(RunError, OSError):
+    """A file cannot be written. The message names the cause and the remedy."""
 
 
 def write(path: Path, content: str | bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
+    """It renames one file and takes no lock, which is all that a mounted bucket allows."""
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("wb") as file:
             file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
+    except OSError as error:
+        raise WriteError(_cannot_write(path, error)) from error
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
+
+
+def _cannot_write(path: Path, error: OSError) -> str:
+    remedy = _REMEDIES.get(error.errno or 0, "Set output_dir to another folder.")
+    return f"Cannot write to {path}: {error.strerror}. {remedy}"
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -74,16 +92,15 @@ def require_local(folder: str) -> None:
         )
 
 
-def require_writable(folder: Path) -> None:
-    """Tries the folder, or the nearest one above it that exists, and leaves nothing behind."""
+def require_writable(folder: Path, size: int = 1) -> None:
+    """Tries a file of `size` bytes in the folder, or in the nearest one above it that exists."""
+    existing = next(p for p in (folder, *folder.absolute().parents) if os.path.lexists(p))
+    trial = existing / f".trial-{uuid.uuid4().hex[:8]}"
     try:
-        existing = next(p for p in (folder, *folder.absolute().parents) if os.path.lexists(p))
-        with tempfile.TemporaryFile(dir=existing, buffering=0) as probe:
-            probe.write(b"probe")
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {folder}: {error.strerror}. Set output_dir to another folder."
-        ) from error
+        write(trial, bytes(size))
+    except WriteError as error:
+        raise InputError(str(error).replace(str(trial), str(folder))) from error
+    trial.unlink()
 
 
 def cache_folder() -> Path:

@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-_PACKAGES = "uat-jax jax jaxlib flax optax ott-jax orbax-checkpoint hydra-core pot numpy scipy"
+_PACKAGES = "uat-jax jax jaxlib flax optax ott-jax hydra-core pot numpy scipy"
 
 # Beside a copy of the package, it holds the commit that was copied.
 COMMIT_FILE = "uat-jax-commit.json"

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..errors import describe, warn
+from ..errors import warn
 from ..store.checkpoints import Checkpoints
 from ..store.rundir import RunDir
 from ..system import interrupts
@@ -37,8 +37,8 @@ class Saver:
     def save(self, state: Any, curve: np.ndarray) -> None:
         try:
             self._checkpoints.save_progress(state, curve)
-        except Exception as error:  # There may be space again by the next one.
-            warn(f"step {len(curve)} could not be saved; check the disk. {describe(error)}")
+        except OSError as error:  # There may be space again by the next one.
+            warn(f"step {len(curve)} could not be saved. {error}")
         self._saved_at = time.monotonic()
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from experiments.settings import components, sweep
+from experiments.settings import components, composition, sweep
 from tests.families import quick_compiler  # noqa: F401
 from tests.reference import context
 from tests.tiers import exhaustive
@@ -30,7 +30,7 @@ NOT_HERE |= {"least_squares", "averaging", "lasso", "nearest_neighbours"}
 CONFIGURED = {
     f"{group}={name}": partial(configured, group, name)
     for group in ("model", "target")
-    for name in sweep.options(group)
+    for name in composition.options(group)
     if name not in NOT_HERE
 }
 # Each of these is another's code with other numbers or another mixer, and is not compiled again.

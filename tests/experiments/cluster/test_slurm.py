@@ -10,7 +10,7 @@ import submitit  # noqa: F401  Imported later, its logging setup would close the
 
 from experiments.errors import InputError
 from experiments.run import main
-from experiments.settings import sweep
+from experiments.settings import composition, sweep
 from tests.children import PATIENCE, ROOT, environment, wait_for
 from tests.commands import TINY, run
 
@@ -120,7 +120,7 @@ def test_bad_cluster_settings(arguments, message):
 
 
 def test_the_presets_ask_for_their_accelerator():
-    found = {name: sweep.expand([f"cluster={name}"])[0] for name in sweep.options("cluster")}
+    found = {name: sweep.expand([f"cluster={name}"])[0] for name in composition.options("cluster")}
     assert {name: config.accelerator for name, config in found.items()} == {
         **dict.fromkeys(("local", "slurm"), "any"),
         **dict.fromkeys(("gpu", "slurm_gpu"), "gpu"),

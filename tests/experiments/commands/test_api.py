@@ -87,20 +87,10 @@ def test_a_failed_run_raises_with_the_rows_of_the_others(tmp_path, capsys):
 
 
 STUDIES = """
-from experiments.figures import Exhibit
-from experiments.studies import Findings, Study
+from experiments.studies import Study
 
 class Untrained(Study):
     trains = False
-
-class OfTheFirstRelease(Study):
-    def measure(self, job, params):
-        first = job.shared.once(lambda: job.config.seed, "first seed")
-        return Findings([], {"first": [{"value": first}]})
-
-    def exhibits(self, view):
-        assert "parameters" not in view.metrics()
-        yield Exhibit("first", "The first seed.", view.table("first"))
 """
 
 
@@ -110,15 +100,6 @@ def test_a_study_that_trains_nothing_has_no_rows(swept, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(".")
     study = "study._target_=studies.Untrained", "error_figures=false"
     assert run_sweep(*TINY, "output_dir=.", *study).empty
-
-
-def test_a_study_of_the_first_release_keeps_its_cache_and_columns(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("studies.py").write_text(STUDIES)
-    monkeypatch.syspath_prepend(".")
-    study = "study._target_=studies.OfTheFirstRelease", "error_figures=false"
-    run_sweep(*TINY, "output_dir=out", "seed=3,4", *study)
-    assert list(pd.read_csv("out/tables/first.csv").value) == [3, 3]
 
 
 def test_a_run_is_named_wherever_it_is_read_from(swept, monkeypatch):

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from experiments.reporting import claims
-from experiments.settings import sweep
+from experiments.settings import composition
 
 from .test_plot import with_baselines
 
@@ -70,6 +70,6 @@ def test_an_answer_follows_its_tables(tmp_path, experiment, tables, expected):
 
 
 def test_every_experiment_has_a_question_and_the_users_come_last():
-    assert set(claims.CLAIMS) == set(sweep.options("exp"))
+    assert set(claims.CLAIMS) == set(composition.options("exp"))
     parts = claims.ordered(["a_mine", "check", "causal", "unmasked"])
     assert list(parts.values()) == [["unmasked", "causal"], ["check"], ["a_mine"]]

@@ -14,7 +14,7 @@ from matplotlib.colors import to_hex
 from experiments import InputError, plot
 from experiments.figures import colours
 from experiments.figures.points import summarize
-from experiments.settings import sweep, words
+from experiments.settings import composition, words
 from experiments.settings.chart import Chart
 from tests import legibility
 
@@ -172,7 +172,7 @@ def test_a_model_keeps_its_colour_and_has_words():
     for models in (["transformer", "rbf"], ["mine", "rbf"], ["rbf"]):
         figure = plot(one_problem(model=models), x="depth", color="model")
         assert to_hex(figure.axes[0].lines[-1].get_color()) == colours.of_model("rbf")
-    names = sweep.options("model")
+    names = composition.options("model")
     assert len({colours.of_model(name) for name in names}) == len(names)
     assert [name for name in names if "_" in words.value("model", name)] == []
 

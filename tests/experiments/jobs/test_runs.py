@@ -121,7 +121,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(finished, tmp_path, monke
         run(tmp_path, *arguments, status=130)
     with pytest.raises(InputError, match="no trained model"):
         experiments.load(only_run(tmp_path))
-    shutil.rmtree(only_run(tmp_path) / "checkpoints" / "step-200" / "default" / "d")
+    (only_run(tmp_path) / "checkpoints" / "step-200.npz").write_text("damaged")
     run(tmp_path, *arguments)
     assert "resuming from step 100" in capsys.readouterr().out
     assert (tmp_path / "results.csv").read_bytes() == (finished / "results.csv").read_bytes()

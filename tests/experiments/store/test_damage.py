@@ -16,7 +16,7 @@ from experiments.run import main
 from experiments.store.checkpoints import Checkpoints
 from experiments.store.rundir import RunDir
 from experiments.system import files
-from tests.children import finish, start
+from tests.children import ROOT, finish, start
 from tests.commands import fingerprint, run
 from tests.experiments.training.test_resuming import stop_at
 from uat_jax import Measure
@@ -65,12 +65,12 @@ def test_a_run_under_brackets_loads(finished, tmp_path):
     np.testing.assert_array_equal(models[0](MU), models[1](MU))
 
 
-def test_a_model_that_the_first_release_wrote_under_brackets_loads(finished, folder):
-    model = only(folder, "runs/*/checkpoints/model")
-    (model / "manifest.ocdbt").unlink()
-    shutil.rmtree(model / "d")
-    models = [experiments.load(only(top, "runs/*")).model for top in (folder, finished)]
-    np.testing.assert_array_equal(models[0](MU), models[1](MU))
+def test_a_model_that_the_first_release_wrote_under_brackets_loads(tmp_path):
+    whole = only(ROOT, "tests/stored/format-1/sweep/runs/*transformer*")
+    copy = shutil.copytree(whole, tmp_path / "exp[1]")
+    (copy / "checkpoints/model/manifest.ocdbt").unlink()
+    shutil.rmtree(copy / "checkpoints/model/d")
+    np.testing.assert_array_equal(*(experiments.load(path).model(MU) for path in (copy, whole)))
 
 
 def test_a_run_whose_model_does_not_come_back_is_not_finished(tmp_path, monkeypatch, capsys):
@@ -172,18 +172,18 @@ def test_a_run_without_its_manifest_is_named(folder, capsys):
     assert "manifest.json is missing" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("name", ["config.yaml", "checkpoints/model/manifest.ocdbt"])
+@pytest.mark.parametrize("name", ["config.yaml", "checkpoints/model.npz"])
 def test_loading_names_a_damaged_record(folder, name):
     path = only(folder, f"runs/*/{name}")
     path.write_bytes(path.read_bytes()[:40])
-    with pytest.raises(InputError, match=r"(config\.yaml|model) is damaged"):
+    with pytest.raises(InputError, match=r"(config\.yaml|model\.npz) is damaged"):
         experiments.load(only(folder, "runs/*"))
 
 
 def test_a_model_with_changed_numbers_is_refused(folder):
     checkpoints = RunDir(only(folder, "runs/*")).checkpoints
     checkpoints._save("model", {k: 2 * a for k, a in checkpoints._restore("model").items()})
-    with pytest.raises(InputError, match="model is damaged"):
+    with pytest.raises(InputError, match=r"model\.npz is damaged"):
         experiments.load(only(folder, "runs/*"))
 
 

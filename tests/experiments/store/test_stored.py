@@ -58,7 +58,7 @@ def test_the_table_and_figures_are_rebuilt_without_the_users_files(expected):
 
 
 def test_the_same_command_finds_its_runs_finished(expected, monkeypatch):
-    monkeypatch.setattr("experiments.execute.train", lambda *_: pytest.fail("trained again"))
+    monkeypatch.setattr("experiments.jobs.execute.train", lambda *_: pytest.fail("trained again"))
     before, old = fingerprint(Path("sweep/runs")), cells("sweep")
     assert main([*expected["arguments"], "error_figures=false"]) == 0
     # The runs are masked, so each gains an evaluation that has `position_rmse`.

@@ -13,7 +13,7 @@ import pytest
 import experiments
 from experiments.jobs import plan
 from experiments.run import main
-from experiments.settings import sweep
+from experiments.settings import composition, sweep
 from experiments.studies.base import study_key
 from uat_jax import Measure, contexts
 
@@ -198,7 +198,7 @@ CHECKS = dict.fromkeys(["causal", "unmasked", "digits", "long_context"], standar
 CHECKS |= {"precision": precision, "regression": regression}
 
 
-@pytest.mark.parametrize("name", sweep.options("exp"))
+@pytest.mark.parametrize("name", composition.options("exp"))
 def test_every_experiment_runs_at_the_smoke_budget(name, tmp_path, monkeypatch, capsys, faults):
     monkeypatch.chdir(tmp_path)
     folder = tmp_path / "outputs" / name
@@ -237,7 +237,7 @@ def test_every_experiment_runs_at_the_smoke_budget(name, tmp_path, monkeypatch, 
         )
 
 
-@pytest.mark.parametrize("name", sweep.options("exp"))
+@pytest.mark.parametrize("name", composition.options("exp"))
 def test_the_paper_budget_does_all_that_the_default_does_and_more(name):
     default, paper = (
         sweep.expand([f"+exp={name}", f"budget={budget}", "seed=0", "baselines=[]"])

@@ -1,8 +1,13 @@
 """Signals, kills, full disks and damage cost no run, and change no digit."""
 
 import errno
+import shutil
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -21,7 +26,7 @@ KILL = """
 import os, signal, sys
 
 def kill(event, arguments):
-    if event == "os.rename" and str(arguments[1]).endswith("step-200"):
+    if event == "os.rename" and str(arguments[1]).endswith("step-200.npz"):
         os.kill(os.getpid(), signal.SIGKILL)
 
 sys.addaudithook(kill)
@@ -75,19 +80,21 @@ def test_a_kill_in_the_middle_of_a_checkpoint(undisturbed, tmp_path, capsys):
     run(tmp_path, *LONG)
     assert "resuming from step 100" in capsys.readouterr().out
     assert tables(tmp_path) == undisturbed
-    assert [path.name for path in tmp_path.glob("runs/*/checkpoints/*")] == ["model"]
+    assert [path.name for path in tmp_path.glob("runs/*/checkpoints/*")] == ["model.npz"]
 
 
 def test_a_full_disk(undisturbed, tmp_path, monkeypatch, capsys):
-    def fills_up(self, writing=Checkpoints._writing):
-        if self.last_step() == 100:
+    def fills_up(draft, path, replace=Path.replace):
+        if path.name in ("step-200.npz", "model.npz"):
             raise OSError(errno.ENOSPC, "No space left on device")
-        return writing(self)
+        return replace(draft, path)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Checkpoints, "_writing", fills_up)
+        patch.setattr(Path, "replace", fills_up)
         run(tmp_path, *LONG, "train.checkpoint_seconds=1e-9", status=1)
-    assert "step 200 could not be saved" in capsys.readouterr().err
+    printed = capsys.readouterr().err
+    assert "step 200 could not be saved" in printed
+    assert "model.npz: No space left on device. Free some space" in printed
     run(tmp_path, *LONG)
     assert "resuming from step 100" in capsys.readouterr().out
     assert tables(tmp_path) == undisturbed
@@ -97,7 +104,8 @@ def test_a_checkpoint_with_changed_numbers_is_passed_over(tmp_path, capsys):
     checkpoints, state = Checkpoints(tmp_path), [np.arange(3.0)]
     for step in (1, 2):
         checkpoints.save_progress(state, np.ones((step, 2)))
-    checkpoints._save("step-2", checkpoints._restore("step-2") | {"0": np.ones(3)})
+    path = tmp_path / "step-2.npz"
+    path.write_bytes(path.read_bytes().replace(state[0].tobytes(), np.ones(3).tobytes()))
     leaves, curve = checkpoints.resume(state)
     assert (leaves[0].tolist(), len(curve)) == ([0, 1, 2], 1)
     assert "cannot read" in capsys.readouterr().err
@@ -110,24 +118,99 @@ def test_the_last_two_readable_states_are_kept(tmp_path, name):
     def kept_after(*steps):
         for step in steps:
             checkpoints.save_progress(state, np.ones((step, 2)))
-        return {path.name for path in checkpoints.folder.iterdir()}
+        return {path.stem for path in checkpoints.folder.iterdir()}
 
     assert kept_after(8, 9, 12) == {"step-9", "step-12"}
-    for path in (checkpoints.folder / "step-12").rglob("*"):
-        if path.is_file():
-            path.write_text("damaged")
+    (checkpoints.folder / "step-12.npz").write_text("damaged")
     assert len(checkpoints.resume(state)[1]) == 9
     assert kept_after(10) == {"step-9", "step-10"}
     assert kept_after(10) == {"step-9", "step-10"}
 
 
 def test_training_goes_on_from_a_state_of_the_first_release(tmp_path):
+    import orbax.checkpoint as ocp
+
     checkpoints, state = Checkpoints(tmp_path), [np.arange(3.0)]
     for step in (1, 2):
-        checkpoints._save(f"step-{step}", {"0": state[0] + step, "curve": np.ones((step, 2))})
+        arrays = {"0": state[0] + step, "curve": np.ones((step, 2))}
+        ocp.PyTreeCheckpointer().save(tmp_path / f"step-{step}", arrays)
     assert checkpoints.resume(state)[0][0].tolist() == [2, 3, 4]
     checkpoints.save_progress(state, np.ones((3, 2)))
-    assert {path.name for path in tmp_path.iterdir()} == {"step-2", "step-3"}
+    assert {path.name for path in tmp_path.iterdir()} == {"step-2", "step-3.npz"}
+
+
+def test_a_checkpoint_keeps_a_type_that_numpy_lacks(tmp_path):
+    checkpoints, state = Checkpoints(tmp_path), [jnp.array([1.5, -2], jnp.bfloat16)]
+    checkpoints.save_progress(state, np.ones((1, 2)))
+    (leaf,), _ = checkpoints.resume(state)
+    assert (leaf.dtype, leaf.tolist()) == (jnp.bfloat16, [1.5, -2])
+
+
+def test_a_limit_on_a_files_size_is_named_before_training(tmp_path):
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))"
+    process = start(tmp_path, *LONG, prelude=limit, JAX_ENABLE_COMPILATION_CACHE="false")
+    (printed,) = finish(process, status=2)
+    assert "File too large. Raise the limit that `ulimit -f` shows" in printed
+    assert "Traceback" not in printed
+    assert not list(tmp_path.iterdir())
+
+
+# Stand-ins in the C library, so that they reach every library and not just Python's own calls.
+FILE_SYSTEMS = {
+    "a mounted bucket": """
+#include <dlfcn.h>
+#include <sys/stat.h>
+int rename(const char *from, const char *to) {
+  struct stat status;
+  if (!stat(from, &status) && S_ISDIR(status.st_mode)) return errno = EOPNOTSUPP, -1;
+  return ((int (*)(const char *, const char *))dlsym(RTLD_NEXT, "rename"))(from, to);
+}
+int link(const char *from, const char *to) { return errno = ENOSYS, -1; }
+""",
+    "no locks": """
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <stdarg.h>
+int flock(int file, int operation) { return errno = ENOSYS, -1; }
+#define WITHOUT_LOCKS(name) int name(int file, int command, ...) { \\
+  va_list rest; va_start(rest, command); void *argument = va_arg(rest, void *); va_end(rest); \\
+  if (command == F_SETLK || command == F_SETLKW || command == F_OFD_SETLK || \\
+      command == F_OFD_SETLKW) return errno = ENOSYS, -1; \\
+  return ((int (*)(int, int, ...))dlsym(RTLD_NEXT, #name))(file, command, argument); }
+WITHOUT_LOCKS(fcntl)
+WITHOUT_LOCKS(fcntl64)
+""",
+}
+# What each stand-in must refuse, or the test would show nothing.
+REFUSED = {
+    "a mounted bucket": "os.mkdir(name := tempfile.mktemp()); os.rename(name, name + '2')",
+    "no locks": "fcntl.lockf(tempfile.TemporaryFile(), fcntl.LOCK_EX)",
+}
+LOAD = """
+import glob, sys, experiments, uat_jax
+(run,) = glob.glob(sys.argv[-1].removeprefix("output_dir=") + "/runs/*")
+sys.exit(print(experiments.load(run).model(uat_jax.Measure([[0.5]])).shape))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="needs LD_PRELOAD")
+@pytest.mark.parametrize("name", FILE_SYSTEMS)
+def test_a_run_is_killed_resumed_and_loaded_on_a_limited_file_system(undisturbed, tmp_path, name):
+    source, library, out = tmp_path / "limits.c", tmp_path / "limits.so", tmp_path / "out"
+    source.write_text(f"#define _GNU_SOURCE\n#include <errno.h>\n{FILE_SYSTEMS[name]}")
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library, "-ldl"], check=True)
+
+    def limited(*arguments, prelude="", status=0):
+        process = start(out, *arguments, prelude=prelude, LD_PRELOAD=str(library))
+        return finish(process, status=status)[0]
+
+    assert "OSError" in limited(prelude=f"import fcntl, os, tempfile; {REFUSED[name]}", status=1)
+    limited(*LONG, "train.checkpoint_seconds=1e-9", prelude=KILL, status=-9)
+    assert "resuming from step 100" in limited(*LONG, "error_figures=true")
+    assert tables(out) == undisturbed
+    assert (out / "figures" / "rel_rmse.pdf").exists()
+    assert "(1, 1)" in limited(f"output_dir={out}", prelude=LOAD)
 
 
 @pytest.mark.exhaustive
