@@ -30,6 +30,7 @@ train:
   checkpoint_seconds: 300
   adversarial: false
   init: random
+  keep_unseen: null
   loss: rmse
   parts: 1
 

@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from flax import nnx
 from jax import Array
 from jaxtyping import Float, PRNGKeyArray, Real
 
 from .arrays import divide
 from .errors import ArgumentError
+from .maps import InContextMap, Outputs, Points, Times, resolve_queries
 from .measure import Measure
 
 
@@ -81,6 +83,25 @@ def hide_labels(labelled: Measure, d_out: int = 1, key: PRNGKeyArray | None = No
     )
     y = jnp.where(is_query[:, None], y[rows], 0)
     return Prompt(mu, x[rows], None, y, divide(mass, mass.sum()))
+
+
+class WithoutQueryLabel(nnx.Module):
+    """f on queries whose last coordinate is set to 0. The context keeps all its coordinates.
+
+    Attributes:
+        f: An in-context map on tokens (point, label).
+    """
+
+    def __init__(self, f: InContextMap) -> None:
+        self.f = nnx.data(f)
+
+    @property
+    def breaks(self) -> tuple[str, ...]:
+        return getattr(self.f, "breaks", ())
+
+    def __call__(self, mu: Measure, x: Points | None = None, t: Times | None = None) -> Outputs:
+        x, t = resolve_queries(mu, x, t)
+        return self.f(mu, x.at[:, -1].set(0), t)
 
 
 def _just_before(times: Real[Array, " n"]) -> Real[Array, " n"]:

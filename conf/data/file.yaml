@@ -4,6 +4,7 @@ _target_: experiments.data.file
 path: ???
 holdout: 0.2
 split_seed: 0
+equal_rows: copies  # or chance, if equal rows are separate observations
 columns: null
 label_columns: null  # for target=labels and target=in_context
 context_column: context

@@ -3,4 +3,5 @@ name: ridge
 label: ridge regression
 _target_: uat_jax.targets.Ridge
 default_dim: 3
+hides_label: true  # A model does not see the last coordinate of a token that it is asked about.
 penalty: 0.1

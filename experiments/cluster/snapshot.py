@@ -134,6 +134,8 @@ class Mirror:
         origin = config.train.origin
         init = str(self._cwd / origin) if origin else config.train.init
         train = {"loss": moved(config.train.loss), "init": init}
+        if other := config.train.keep_unseen:
+            train["keep_unseen"] = str(self._cwd / Path(other).expanduser())
         update["train"] = config.train.model_copy(update=train)
         return config.model_copy(update=update | {"output_dir": str(self._cwd / config.folder)})
 

@@ -55,7 +55,8 @@ def _plan(configs: Sequence[Config], memo: Memo | None) -> tuple[list[Job], dict
     planner = Planner()
     jobs = planner.plan(configs)
     summary = plan_of(jobs, [*planner.notes, *local.data_notes(jobs)])
-    if memo and not any(job.origin for job in jobs):  # An origin is checked anew each time.
+    # Another run's folder, and whatever the user's code reads, are checked anew each time.
+    if memo and not any(job.config.train.ancestors or job.code for job in jobs):
         memo.note_plan(summary, snapshot.inputs(jobs))
     return jobs, summary
 

@@ -10,9 +10,11 @@ from omegaconf import DictConfig
 
 from uat_jax import InContextMap
 from uat_jax.arrays import default_float
+from uat_jax.labels import WithoutQueryLabel
 
 from ..errors import InputError, warn
 from ..settings.components import build
+from ..settings.identity import hides_label
 from ..settings.stored import as_literal
 from ..store.rundir import RunDir
 from ..system import files
@@ -43,6 +45,8 @@ class Run:
         make = model_builder(model, append_time, *sizes, run.path / "source" / "model")
         graph, shapes = nnx.split(nnx.eval_shape(lambda: make(nnx.Rngs(0))))
         self.model: Any = nnx.merge(graph, run.model(shapes))
+        if hides_label(self._settings):
+            self.model = WithoutQueryLabel(self.model)
 
     @cached_property
     def target(self) -> InContextMap:

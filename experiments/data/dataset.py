@@ -1,8 +1,10 @@
 """A finite set of contexts, mapped into Ω and split for training and evaluation."""
 
+import copy
 import hashlib
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,18 +18,40 @@ from uat_jax.contexts import Pool
 
 from ..datafiles import Tokens
 from ..errors import InputError
-from . import scaling
+from . import scaling, splitting
+from .fingerprint import Fingerprint, hashed
 from .scaling import Scaling
+from .splitting import Split, Units
 
 # The most context sizes that are evaluated because the file has them.
 _OWN_SIZES = 48
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """What a trained model brings to a file.
+
+    Attributes:
+        ancestors: The files that its weights have seen. None of their training rows is held out.
+        scaling: Its units, to use in place of the file's own. It is empty if it has none.
+        is_judged: Whether nothing is trained, so that all that it has not seen is held out.
+    """
+
+    ancestors: tuple[Fingerprint, ...] = ()
+    scaling: Scaling | None = None
+    is_judged: bool = False
 
 
 class Dataset:
     """The `Source` of a file's contexts.
 
     Whole contexts are held out. A file that is one population holds out random tokens, and one
-    that is a series holds out its end.
+    that is a series holds out its end. No observation is on both sides.
+
+    Attributes:
+        tokens: The file's, in its own order and units.
+        fingerprint: The hashes of its rows, and which of them are trained on.
+        has_contexts: False for a population or a series.
     """
 
     code = None
@@ -38,69 +62,145 @@ class Dataset:
         masked: bool,
         holdout: float,
         split_seed: int,
-        trained_scaling: Scaling | None = None,
+        history: History | None = None,
+        by_chance: bool = False,
     ) -> None:
-        """With the `trained_scaling` of a model from other data, all is held out in its units."""
-        self.notes = list(tokens.notes)
-        self._whole = tokens.contexts is not None
-        self._draw = Pool.window if masked and not self._whole else Pool.subsample
-        rng = np.random.default_rng(split_seed)
+        """`by_chance` says that equal rows of the file are separate observations."""
+        history, rng = history or History(), np.random.default_rng(split_seed)
+        self.tokens, self.notes = tokens, list(tokens.notes)
+        self.has_contexts = tokens.contexts is not None
+        self.dim, self.label_dim = tokens.points.shape[1], len(tokens.label_columns)
+        is_series = masked and not self.has_contexts
+        self._draw = Pool.window if is_series else Pool.subsample
 
         weights = np.ones(len(tokens.points)) if tokens.weights is None else tokens.weights
-        contexts = _contexts(tokens, weights)
-        present = np.concatenate(contexts)
-        self.dim, self.label_dim = tokens.points.shape[1], len(tokens.label_columns)
-
-        def split(items: np.ndarray, unit: str) -> tuple[np.ndarray, np.ndarray]:
-            return _split(items, holdout, unit) if trained_scaling is None else (items, items)
-
         clock = np.arange(len(weights), dtype=float) if tokens.times is None else tokens.times
-        if self._whole:
-            train, test = split(rng.permutation(len(contexts)), "contexts")
-            parts = [[contexts[i] for i in np.sort(part)] for part in (train, test)]
-            held_out = {"held_out": [tokens.labels[i] for i in np.sort(test)]}
-        else:
-            order = np.argsort(clock[present], kind="stable") if masked else None
-            rows = rng.permutation(present) if order is None else present[order]
-            parts = [[part] for part in split(rows, "tokens")]
-            held_out = {}
+        contexts = _contexts(tokens, weights)
+        rows, sizes = np.concatenate(contexts), np.array([len(context) for context in contexts])
+        if masked:
+            rows = rows[np.lexsort((clock[rows], np.repeat(np.arange(len(sizes)), sizes)))]
+        self.fingerprint = _fingerprint(tokens, weights, rows, sizes, masked, history.scaling)
 
-        if trained_scaling is None:
-            units = scaling.fitted(tokens, present, np.concatenate(parts[0]))
-            points = scaling.apply(units, tokens, clip=True)
+        count = self.fingerprint.units
+        order = np.arange(count) if is_series else rng.permutation(count)
+        split = self._split(order, holdout, history, by_chance)
+        # Subsampling picks among neighbours, which must be unrelated.
+        if self.has_contexts:
+            split = Split(*map(np.sort, split))
+            parts = [[rng.permutation(contexts[i]) for i in part] for part in split]
         else:
-            units = trained_scaling or scaling.identity(tokens)
-            points = scaling.apply(units, tokens, clip=False)
-            if trained_scaling and (reach := np.abs(points[present, : self.dim]).max()) > 1.01:
-                self.notes.append(f"scaled as in training, it reaches {reach:.3g}, outside Ω")
-        self.scaling: dict[str, Any] = dict(units) | held_out
+            split = split if is_series else Split(*map(rng.permutation, split))
+            parts = [[rows[part]] for part in split]
+        self._units = split
+
+        units = history.scaling
+        if units is None:
+            units = scaling.fitted(tokens, np.concatenate(parts[0]))
+        self.scaling: dict[str, Any] = dict(units or scaling.identity(tokens))
+        points = scaling.apply(self.scaling, tokens)
+        if self.has_contexts:
+            self.scaling["held_out"] = [tokens.labels[i] for i in split.held]
 
         times = None
         if masked:
             # A file without times counts each context's own rows.
             times = self._unit_times(clock, contexts, by_rank=tokens.times is None)
-        if self._draw is Pool.subsample:  # It picks among neighbours, which must be unrelated.
-            parts = [[rng.permutation(rows) for rows in part] for part in parts]
         self._train, self._test = (_pool(points, weights, times, part) for part in parts)
-        self._sizes = np.array([len(rows) for rows in parts[1]])
+        self._median_size = int(np.sort(self._sizes)[(len(self._sizes) - 1) // 2])
+        self.contents = self._digest(points.shape)
+        self._describe(masked, points[np.concatenate(parts[1]), : self.dim] if units else None)
 
-        # The tokens themselves, so that a file saved in another way is the same data.
-        digest = hashlib.sha256(repr((self._whole, points.shape)).encode())
+    def _split(self, order: Units, holdout: float, history: History, by_chance: bool) -> Split:
+        rows, unit = self.fingerprint, "contexts" if self.has_contexts else "tokens"
+        unseen = splitting.unseen(rows, history.ancestors, by_chance)
+        if seen := rows.units - len(unseen):
+            self.notes.append(f"{seen} {unit} are not held out, since the model has seen them")
+        if history.is_judged:
+            held = order[np.isin(order, unseen)]
+            return Split(held, held)
+
+        split, self._sharing = splitting.split(rows, order, unseen, holdout, by_chance)
+        if gap := rows.units - len(split.kept) - len(split.held):
+            self.notes.append(f"{gap} {unit} are left out, since they repeat held-out rows")
+        is_trained = np.isin(splitting.unit_of_each_row(rows), split.kept)
+        self.fingerprint = replace(rows, trained=is_trained)
+        return split
+
+    def _digest(self, shape: tuple[int, ...]) -> str:
+        """That of the tokens themselves, so that a file saved in another way is the same data."""
+        digest, units = hashlib.sha256(repr((self.has_contexts, shape)).encode()), self.scaling
         centre, radius = np.array(units["center"]), np.array(units["radius"])
         for leaf in jax.tree.leaves((self._train, self._test, centre, radius)):
             digest.update(np.asarray(leaf).tobytes())
         if self.label_dim:
             digest.update(np.array([units["labels"][k] for k in ("center", "radius")]).tobytes())
-        self.contents = digest.hexdigest()[:16]
+        return digest.hexdigest()[:16]
 
-        kind = (
-            f"{len(contexts)} contexts" if self._whole else "a series" if masked else "a population"
-        )
-        held = len(self._sizes) if self._whole else f"{self._sizes[0]} tokens"
+    def _describe(self, masked: bool, held_out: Float[np.ndarray, "rows d"] | None) -> None:
+        """`held_out` are the scaled points, unless the file is taken as it is."""
+        reach = np.zeros(0) if held_out is None else np.abs(held_out).max(1)
+        if outside := int((reach > 1).sum()):
+            self.notes.append(
+                f"scaled as the training tokens are, {outside} of {len(reach)} held-out tokens lie "
+                f"outside Ω, and reach {reach.max():.4g}"
+            )
+        kind, held = "a series" if masked else "a population", f"{self._sizes[0]} tokens"
+        if self.has_contexts:
+            kind, held = f"{self.fingerprint.units} contexts", str(len(self._sizes))
         self.notes.append(
-            f"{len(present)} tokens in {kind}, {held} held out; "
-            f"coordinates: {', '.join(tokens.columns)}"
+            f"{len(self.fingerprint.points)} tokens in {kind}, {held} held out; "
+            f"coordinates: {', '.join(self.tokens.columns)}"
         )
+
+    @property
+    def _sizes(self) -> Int[np.ndarray, " contexts"]:
+        """Those of the held-out contexts."""
+        return np.asarray(self._test.sizes, int)
+
+    def for_validation(self) -> tuple[Self, Self]:
+        """The dataset with four fifths of its training data, and with the other fifth."""
+        units = self._units.kept
+        count = len(units) // 5
+        if self.has_contexts:
+            units, count = np.random.default_rng(0).permutation(units), max(count, 1)
+        if not (count and (split := self._sharing.divide(units, count))):
+            return self, self  # There is too little to divide.
+        fitted, validating = copy.copy(self), copy.copy(self)
+        fitted._train, validating._train = (
+            self._part(self._train, self._units.kept, part) for part in split
+        )
+        return fitted, validating
+
+    def for_selection(self) -> tuple[Self, Self]:
+        """The dataset with the half of its held-out data to choose by, and the half to report on.
+
+        The training contexts stay the same, so a selection trains no run again.
+        """
+        units = self._units.held
+        if self.has_contexts:
+            # Dealt out in turn from the largest down, so that both halves have the same sizes.
+            shuffled = np.random.default_rng(0).permutation(len(units))
+            largest_first = units[shuffled[np.argsort(-self._sizes[shuffled], kind="stable")]]
+            units = np.append(largest_first[1::2], largest_first[0::2])
+        if not (split := self._sharing.divide(units, (len(units) + 1) // 2)):
+            raise InputError(
+                "select.keys needs 2 held-out contexts or more that share no rows. Raise "
+                "data.holdout."
+            )
+        choosing, reported = copy.copy(self), copy.copy(self)
+        choosing._test, reported._test = (
+            self._part(self._test, self._units.held, part) for part in split
+        )
+        return choosing, reported
+
+    def _part(self, pool: Pool, units: Units, chosen: Units) -> Pool:
+        """The pool of `units`, with only the chosen ones."""
+        by_unit = np.argsort(units)
+        places = by_unit[np.searchsorted(units[by_unit], chosen)]
+        if self.has_contexts:
+            return Pool(pool.atoms, pool.starts[places], pool.sizes[places])
+        atoms = jax.tree.map(lambda leaf: leaf[np.sort(places)], pool.atoms)
+        return Pool(atoms, jnp.zeros(1, int), jnp.array([len(places)]))
 
     def sampler(self) -> Partial:
         def sample(pool: Pool, key: PRNGKeyArray, n: int) -> Measure:
@@ -113,16 +213,16 @@ class Dataset:
 
     def sizes(self, asked: Sequence[int], largest_own: int) -> list[int]:
         present = np.unique(np.minimum(self._sizes, largest_own))
-        if not self._whole:
+        if not self.has_contexts:
             present = present[present < max(asked)]
         ranks = np.linspace(0, len(present) - 1, min(len(present), _OWN_SIZES)).round().astype(int)
         return sorted({*present[ranks].tolist(), *(n for n in asked if n <= self._sizes.max())})
 
     def typical_size(self, tokens: int) -> int:
-        return min(tokens, int(np.sort(self._sizes)[(len(self._sizes) - 1) // 2]))
+        return min(tokens, self._median_size)
 
     def held_out(self, key: PRNGKeyArray, n: int, count: int) -> Measure:
-        if self._whole:
+        if self.has_contexts:
             eligible = np.random.default_rng(n).permutation(np.flatnonzero(self._sizes >= n))
             # Those of just this size come first, since no other size evaluates them whole.
             indices = eligible[np.argsort(self._sizes[eligible] != n, kind="stable")][:count]
@@ -176,14 +276,25 @@ def _contexts(tokens: Tokens, weights: Float[np.ndarray, " rows"]) -> list[np.nd
     return np.split(present[np.argsort(index[present], kind="stable")], sizes.cumsum()[:-1])
 
 
-def _split(items: np.ndarray, holdout: float, unit: str) -> tuple[np.ndarray, np.ndarray]:
-    if len(items) < 2:
-        message = f"The data needs 2 {unit} or more: to train on, and to hold out."
-        if unit == "contexts":
-            message += " To draw contexts from this one, delete the context column."
-        raise InputError(message)
-    held = min(max(round(holdout * len(items)), 1), len(items) - 1)
-    return items[:-held], items[-held:]
+def _fingerprint(
+    tokens: Tokens,
+    weights: Float[np.ndarray, " all"],
+    rows: Int[np.ndarray, " rows"],
+    sizes: Int[np.ndarray, " contexts"],
+    masked: bool,
+    units: Scaling | None,
+) -> Fingerprint:
+    """That of these rows. The columns are in the order of `units`, if it names them."""
+    points, labels = scaling.columns(units or scaling.identity(tokens), tokens)
+    return Fingerprint(
+        hashed(points[rows]),
+        hashed((weights[:, None] if labels is None else labels)[rows]),
+        sizes,
+        trained=np.zeros(len(rows), bool),
+        has_contexts=tokens.contexts is not None,
+        has_labels=labels is not None,
+        is_ordered=masked,
+    )
 
 
 def _pool(

@@ -15,12 +15,12 @@ Scaling = Mapping[str, Any]
 Rows = Int[np.ndarray, " rows"]
 
 
-def fitted(tokens: Tokens, present: Rows, training: Rows) -> Scaling:
-    """Maps the points onto Ω, and gives the training labels the mean 0 and the variance 1.
+def fitted(tokens: Tokens, training: Rows) -> Scaling:
+    """Maps the training points onto Ω, and gives their labels the mean 0 and the variance 1.
 
     A relative RMSE of 1 is then that of predicting the mean label.
     """
-    low, high = tokens.points[present].min(0), tokens.points[present].max(0)
+    low, high = tokens.points[training].min(0), tokens.points[training].max(0)
     radius = np.where(high > low, high / 2 - low / 2, 1)
     scaling = _entry(tokens.columns, low / 2 + high / 2, radius)
     if tokens.label_values is not None:
@@ -43,21 +43,34 @@ def identity(tokens: Tokens) -> Scaling:
     return unchanged(tokens.columns) | {"labels": unchanged(tokens.label_columns)}
 
 
-def apply(scaling: Scaling, tokens: Tokens, clip: bool) -> Float[np.ndarray, "rows d"]:
-    """The tokens as (point, label). `clip` keeps rounding and rows of weight 0 inside Ω."""
-    points = _scaled(scaling, tokens.points, tokens.columns, "columns")
-    points = np.clip(points, -1, 1) if clip else points
-    if tokens.label_values is None:
+def apply(scaling: Scaling, tokens: Tokens) -> Float[np.ndarray, "rows d"]:
+    """The tokens as (point, label)."""
+    points, labels = columns(scaling, tokens)
+    points = (points - np.array(scaling["center"])) / np.array(scaling["radius"])
+    # Rounding must not take the ends of the training range out of Ω.
+    rounding = 4 * np.finfo(float).eps * (1 + np.abs(scaling["center"]) / scaling["radius"])
+    points = np.where(np.abs(points) < 1 + rounding, np.clip(points, -1, 1), points)
+    if labels is None:
         return points
-    labels = _scaled(scaling["labels"], tokens.label_values, tokens.label_columns, "label_columns")
-    return np.column_stack([points, labels])
+    centre, deviation = (np.array(scaling["labels"][key]) for key in ("center", "radius"))
+    return np.column_stack([points, (labels - centre) / deviation])
+
+
+def columns(
+    scaling: Scaling, tokens: Tokens
+) -> tuple[Float[np.ndarray, "rows d"], Float[np.ndarray, "rows d_out"] | None]:
+    """The points and the labels, with their columns in the scaling's order."""
+    points = _ordered(scaling, tokens.points, tokens.columns, "columns")
+    if (labels := tokens.label_values) is None:
+        return points, None
+    return points, _ordered(scaling["labels"], labels, tokens.label_columns, "label_columns")
 
 
 def _entry(columns: list[str], centre: np.ndarray, radius: np.ndarray) -> dict[str, Any]:
     return {"columns": columns, "center": centre.tolist(), "radius": radius.tolist()}
 
 
-def _scaled(entry: Scaling, values: np.ndarray, columns: list[str], key: str) -> np.ndarray:
+def _ordered(entry: Scaling, values: np.ndarray, columns: list[str], key: str) -> np.ndarray:
     """Another file may hold the same columns in another order. An array's have only numbers."""
     wanted = list(entry["columns"])
     is_array = any(all(map(str.isdigit, names)) for names in (columns, wanted))
@@ -68,4 +81,4 @@ def _scaled(entry: Scaling, values: np.ndarray, columns: list[str], key: str) ->
             f"The model was trained on the columns {', '.join(wanted)}, but this file gives "
             f"{', '.join(columns)}. Rename them, or choose them with data.{key}=[...]."
         )
-    return (values - np.array(entry["center"])) / np.array(entry["radius"])
+    return values

@@ -19,8 +19,7 @@ from ..datafiles.tokens import label_note
 from ..errors import InputError
 from ..system.compilation import jit
 from ..user.function import UserFunction
-from .dataset import Dataset
-from .scaling import Scaling
+from .dataset import Dataset, History
 from .user_sampler import UserSampler
 
 Holdout = Annotated[float, Field(gt=0, lt=1)]
@@ -151,21 +150,6 @@ class Sets(Sampled):
         return Partial(sample)
 
 
-class FileData(Dataset):
-    """A `Dataset` that keeps the file's `tokens`: its own contexts are shuffled and split."""
-
-    def __init__(
-        self,
-        tokens: Tokens,
-        masked: bool,
-        holdout: float,
-        split_seed: int,
-        trained_scaling: Scaling | None = None,
-    ) -> None:
-        super().__init__(tokens, masked, holdout, split_seed, trained_scaling)
-        self.tokens = tokens
-
-
 def generated(
     masked: bool,
     dim: PositiveInt,
@@ -220,8 +204,9 @@ def file(
     dim: int | None = None,
     sheet: str | None = None,
     label_columns: list[str] | None = None,
+    equal_rows: Literal["copies", "chance"] = "copies",
     labelled: bool = False,
-    trained_scaling: Scaling | None = None,
+    history: History | None = None,
 ) -> Source:
     options = TableOptions(
         columns=columns,
@@ -237,11 +222,16 @@ def file(
         label_columns=label_columns,
     )
     tokens = read_contexts(Path(path).expanduser(), options, masked, labelled)
-    return _of_dimension(FileData(tokens, masked, holdout, split_seed, trained_scaling), dim)
+    dataset = Dataset(tokens, masked, holdout, split_seed, history, equal_rows == "chance")
+    return _of_dimension(dataset, dim)
 
 
 def digits(
-    masked: bool, holdout: Holdout, split_seed: NonNegativeInt, dim: int | None = None
+    masked: bool,
+    holdout: Holdout,
+    split_seed: NonNegativeInt,
+    dim: int | None = None,
+    history: History | None = None,
 ) -> Source:
     """Each 8 × 8 image as its inked pixels. Masked, they come in reading order."""
     from sklearn.datasets import load_digits
@@ -255,7 +245,7 @@ def digits(
         contexts=image,
         labels=[str(i) for i in range(len(images))],
     )
-    return _of_dimension(FileData(tokens, masked, holdout, split_seed), dim)
+    return _of_dimension(Dataset(tokens, masked, holdout, split_seed, history), dim)
 
 
 def _of_dimension(source: Source, dim: int | None) -> Source:

@@ -187,9 +187,9 @@ def start(job: Job, stack: int | None = None) -> None:
         for group, code in job.code.items()
         for name, text in code.files.items()
     }
-    scaling = problem.source.scaling
+    scaling, rows = problem.source.scaling, job.ancestry.with_own(problem.source)
     given = job.given.model_dump(mode="json")
-    lead(lambda: run.start(given, manifest | provenance(), sources, scaling))
+    lead(lambda: run.start(given, manifest | provenance(), sources, scaling, rows))
 
 
 def _train_and_save(job: Job, audience: _Audience) -> Any:
@@ -252,7 +252,7 @@ def _shallower(parent: Job, audience: _Audience) -> tuple[Any, float]:
         reason = execute(parent, f"{audience.title}, its start {run.path.name}", audience.display)
         if not lead(lambda: run.finished):
             raise RunError(f"the run to grow from, {run.path.name}, failed: {reason}")
-    return parent.learner.model(trained_params(run, parent.learner.shapes)), lead(lambda: run.cost)
+    return parent.learner.module(trained_params(run, parent.learner.shapes)), lead(lambda: run.cost)
 
 
 def _unrefined_run(job: Job) -> RunDir:

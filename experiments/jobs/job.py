@@ -10,6 +10,7 @@ from ..store.record import Record
 from ..store.view import View
 from ..training import evaluate, selection_data
 from ..training.adversary import Adversary, adversary_for
+from ..training.ancestry import Ancestry
 from ..training.evaluate import Exam, Row, RowOnOtherData
 from ..training.learner import Learner, learner_for
 from ..training.origin import Origin
@@ -31,6 +32,7 @@ class Job(Record):
         code: All of the user's code that affects training, by the group that names it.
         shallower: The job whose trained model this one grows, if any.
         origin: The run that `train.init` names, if any.
+        ancestry: The files that the model has seen before this job.
     """
 
     given: Config
@@ -41,6 +43,7 @@ class Job(Record):
     study_code: UserCode | None
     shallower: "Job | None" = None
     origin: Origin | None = None
+    ancestry: Ancestry
 
     @property
     def learner(self) -> Learner:

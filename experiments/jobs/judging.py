@@ -5,19 +5,23 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..data.dataset import History
 from ..errors import InputError, warn
 from ..settings import identity
 from ..settings.components import Component, user_code
 from ..settings.config import Config, Select
-from ..settings.flat import Settings, as_text, flatten
+from ..settings.flat import Settings, as_text, canonical, flatten
 from ..settings.stored import Request
 from ..store.record import target_label
 from ..store.rundir import RunDir
 from ..system.caching import cached
+from ..training.ancestry import Ancestry
 from ..training.problem import Problem, build_problem, numerics
-from ..training.selection_data import Half, halved
+from ..training.selection_data import Halved, halved
 from ..user.arguments import UserCode
 from .job import NO_STUDY, Job, Study
+
+_OF_ANOTHER_FILE = ("data", "data.path", "data.sheet", "data.equal_rows")
 
 
 class Judge:
@@ -25,6 +29,7 @@ class Judge:
 
     def __init__(self) -> None:
         self._folders: dict[str, Path] = {}
+        self._ancestries: dict[str, Ancestry] = {}
         self._study = Study()
 
     def job(self, run: RunDir, request: Request) -> Job:
@@ -32,15 +37,16 @@ class Judge:
         manifest, config = run.manifest(), request.config
         settings = identity.OFF | manifest["settings"]
         with numerics(config):
-            problem, marks = self._problem_and_marks(run, request)
+            ancestry = self._ancestry(run, config.data)
+            problem, marks = self._problem_and_marks(run, request, ancestry)
             if not marks and config.select.keys:  # The other half has chosen this run.
-                problem = halved(problem)
+                problem = halved(problem, config.train.tokens)
         if (problem.d, problem.d_out) != (manifest["d"], manifest["d_out"]):
             raise InputError(
                 f"{run.path.name} maps {manifest['d']} coordinates to {manifest['d_out']}, but "
                 f"this data needs {problem.d} to {problem.d_out}. Choose data of its dimension."
             )
-        is_half = isinstance(problem.source, Half)
+        is_half = isinstance(problem, Halved)
         evaluation = identity.eval_settings(config.model_dump(mode="json"), is_half) | marks
         plain = {"select": Select(), "study": NO_STUDY, "error_figures": True, "case": None}
         config = config.model_copy(
@@ -66,42 +72,43 @@ class Judge:
             study=self._study,
             code={group: code for group, code in by_group.items() if code},
             study_code=None,
+            ancestry=ancestry,
         )
 
-    def _problem_and_marks(self, run: RunDir, request: Request) -> tuple[Problem, dict[str, str]]:
+    def _problem_and_marks(
+        self, run: RunDir, request: Request, ancestry: Ancestry
+    ) -> tuple[Problem, dict[str, str]]:
         """The problem, and the evaluation's settings that name its data unless it is the run's."""
         config, trained = request.config, run.manifest()["settings"]
-        keys = set(request.keys)
+        keys = {key for key in request.keys if key.partition(".")[0] == "data"}
         has_new_code = keys & {"data", "data.function", "data._target_"}
 
-        def problem_in(units: Settings | None) -> Problem:
-            """With `units`, a file is judged on whole. Without, it is split as for training."""
+        def problem_of(is_judged: bool) -> Problem:
+            """A file that `is_judged` holds out all that is unseen. Any other is split again."""
             code = self._saved(run, "target"), None if has_new_code else self._saved(run, "data")
             numbers = config.x64, config.precision
-            return self._problem(config.target, config.data, config.masked, *numbers, *code, units)
+            history = self._history(ancestry, run.scaling() or {}, is_judged)
+            return self._problem(
+                config.target, config.data, config.masked, *numbers, *code, history
+            )
 
-        if not any(key.partition(".")[0] == "data" for key in keys):
-            problem = problem_in(units=None)
-            if problem.source.contents != trained.get("data.contents"):
-                raise InputError(
-                    f"{config.data.get('path', 'The data')} has changed since {run.path.name} was "
-                    "trained. Restore it, or name it with data.path=FILE to judge on all of it."
-                )
-            return problem, {}
         with suppress(InputError):  # Other data need not be enough to train on.
-            if _is_trained_on(trained, config.data, problem := problem_in(units=None)):
+            if _is_trained_on(trained, config.data, problem := problem_of(is_judged=False)):
                 return problem, {}
-        if "data.contents" in trained and not keys & {"data", "data.path"}:
+        if "data.contents" in trained and keys and keys.isdisjoint(_OF_ANOTHER_FILE):
             raise InputError(
                 f"Read in another way, the file of {run.path.name} loses its split, and the errors "
                 "would include the training contexts. Name another file with data.path=FILE."
             )
-        problem = problem_in(units=run.scaling() or {})
-        if "path" in config.data and config.data["path"] == trained.get("data.path"):
-            self._warn(
-                f"{config.data['path']} differs from the data of training, so all of it is judged "
-                "on. If it still holds training contexts, the errors are too low."
+        problem = problem_of(is_judged=True)
+        if not keys and problem.source.contents is None:
+            return problem, {}
+        if not keys and not ancestry.ends_with(problem.source):
+            raise InputError(
+                f"{config.data.get('path', 'The data')} has changed since {run.path.name} was "
+                "trained. Restore it, or name it with data.path=FILE to judge on what is new."
             )
+        ancestry.require_known(problem.source)
         if run.scaling() and problem.source.scaling is None:
             self._warn(
                 f"data={config.data['name']} is taken to be in the model's units. The file of "
@@ -113,6 +120,20 @@ class Judge:
     def _warn(self, text: str) -> None:
         """Once for all the runs."""
         warn(text)
+
+    def _ancestry(self, run: RunDir, data: Component) -> Ancestry:
+        """Runs that have seen the same get the same one, and so can share their problem."""
+        settings, train = run.manifest()["settings"], run.config()["train"]
+        seen = settings.get("data.contents"), settings.get("train.init"), train.get("keep_unseen")
+        if (key := canonical(*seen, data)) not in self._ancestries:
+            self._ancestries[key] = Ancestry([run], data)
+        return self._ancestries[key]
+
+    @cached
+    def _history(self, ancestry: Ancestry, units: Settings, is_judged: bool) -> History:
+        # Split as for training, the run's own file knows only what came before the run.
+        seen = ancestry.fingerprints if is_judged else ancestry.fingerprints[:-1]
+        return History(seen, units, is_judged)
 
     def _saved(self, run: RunDir, group: str) -> Path:
         """A copy of the run's code for this group. Runs with the same code get the same copy."""
@@ -129,11 +150,12 @@ class Judge:
         precision: str,
         target_code: Path,
         data_code: Path | None,
-        scaling: Settings | None,
+        history: History,
     ) -> Problem:
         """`x64` and `precision` are in force already, and only tell the results apart."""
-        supplied = {"saved_code": data_code, "trained_scaling": scaling}
-        return build_problem(target, data, masked, target_code, **supplied)
+        return build_problem(
+            target, data, masked, target_code, saved_code=data_code, history=history
+        )
 
     @cached
     def _code(self, group: str, component: Component, saved: Path) -> UserCode | None:

@@ -1,9 +1,8 @@
-"""Refuses what a task with labels cannot mean, and warns of queries that carry their answer."""
+"""Refuses what a task with labels cannot mean, and finds queries that carry their answer."""
 
 import numpy as np
 
 from uat_jax.estimators import Estimator
-from uat_jax.targets import Ridge
 
 from ..errors import InputError, warn
 from ..labelled import InContext
@@ -12,7 +11,8 @@ from ..training.learner import Learner
 from ..training.problem import Example, Problem
 
 # Above this correlation with one coordinate, copying it has a relative RMSE below 0.1.
-_COPY = 0.995
+_NEARLY_A_COPY = 0.995
+_A_COPY = 1 - 1e-6  # It may be in other units, and rounded.
 _ENOUGH_QUERIES = 30
 
 
@@ -57,33 +57,37 @@ def warn_of_losses(config: Config, problem: Problem) -> None:
         )
 
 
-def warn_of_leaks(config: Config, problem: Problem, batches: Example) -> None:
-    """`batches` are the first ones of training."""
-    if isinstance(problem.target, Ridge) and "atoms" in (config.queries, config.eval.queries):
-        warn(
-            "with target=ridge at the tokens, each query carries the last coordinate that it is to "
-            "predict, so a model may score well without reading its context. To hide it, set "
-            "target=in_context on labelled data such as data=regression, or set queries=domain."
-        )
+def check_leaks(config: Config, problem: Problem, batches: Example) -> None:
+    """Refuses a file's column that only repeats the label. `batches` are the first of training."""
     is_users = "target" in problem.user_functions and problem.d > problem.d_out
-    if not (problem.labelled or is_users) or (copy := _copied_coordinate(batches)) is None:
+    if not (problem.labelled or (is_users and not config.hides_label)):
+        return
+    coordinate, correlation = _closest_coordinate(batches)
+    if correlation < _NEARLY_A_COPY:
         return
     scaling = problem.source.scaling
-    name = f"the column {scaling['columns'][copy]!r}" if scaling else f"coordinate {copy}"
-    remedy = "If that is a label, give it as one, and set target=in_context"
+    name = (
+        f"the column {scaling['columns'][coordinate]!r}" if scaling else f"coordinate {coordinate}"
+    )
+    if scaling and problem.labelled and correlation > _A_COPY and not config.data.get("columns"):
+        raise InputError(
+            f"The label is a copy of {name}, so each query would carry its answer. Name the "
+            "coordinates in data.columns=[...], with that column only if this is meant."
+        )
+    remedy = "If that is a label, make it the last coordinate, and set target.hides_label=true"
     if problem.labelled:
         remedy = f"Leave it out of {'data.columns' if scaling else 'the points'}"
     warn(f"the answer is nearly a copy of {name}, so each query carries it. {remedy}.")
 
 
-def _copied_coordinate(batches: Example) -> int | None:
-    """A coordinate of the queries of which one of the answers is nearly an affine function."""
+def _closest_coordinate(batches: Example) -> tuple[int, float]:
+    """The coordinate of the queries that correlates most with an answer, and how much."""
     is_asked = np.asarray(batches.share) > 0
     x = np.asarray(batches.mu.points if batches.x is None else batches.x, float)[is_asked]
     y = np.asarray(batches.y, float)[is_asked]
     if len(x) < _ENOUGH_QUERIES:
-        return None
+        return 0, 0.0
     with np.errstate(all="ignore"):  # A constant has no correlation.
         correlations = np.corrcoef(x, y, rowvar=False)[: x.shape[1], x.shape[1] :]
     strongest = np.nan_to_num(np.abs(correlations)).max(1)
-    return int(strongest.argmax()) if strongest.max() > _COPY else None
+    return int(strongest.argmax()), float(strongest.max())

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 
 from ..data import Source
+from ..data.dataset import History
 from ..errors import InputError
 from ..models import is_ours
 from ..refinement import obstacles
@@ -18,10 +19,11 @@ from ..settings.config import Config, Refine
 from ..store.record import target_label
 from ..store.rundir import RunDir
 from ..system.caching import cached
+from ..training.ancestry import Ancestry
 from ..training.learner import Learner, learner_for
 from ..training.origin import Origin, read_origin
 from ..training.problem import Problem, build_problem, numerics
-from ..training.selection_data import Half, halved
+from ..training.selection_data import Halved, halved
 from ..user import arguments
 from ..user.arguments import UserCode
 from ..user.function import UserFunction
@@ -85,9 +87,12 @@ class Planner:
     def _job(self, asked: Config) -> Job:
         config = self._relocate(asked) if self._relocate else asked
         target = {k: v for k, v in config.target.items() if f"target.{k}" not in identity.COSMETIC}
-        problem = self._problem(target, config.data, config.masked, config.x64, config.precision)
+        origin = self._origin(config.train.origin) if config.train.origin else None
+        ancestry = self._ancestry(config.train.ancestors, config.data)
+        numbers = config.x64, config.precision
+        problem = self._problem(target, config.data, config.masked, *numbers, ancestry)
         if config.select.keys:
-            problem = halved(problem)
+            problem = halved(problem, config.train.tokens)
         if problem.labelled and self._study(config.study).makes_contexts:
             self._note(
                 f"study={config.study['name']} is left out: it makes contexts of its own, and the "
@@ -109,10 +114,9 @@ class Planner:
         config, given = config.model_copy(update=settled), given.model_copy(update=settled)
 
         stored = given.model_dump(mode="json")
-        origin = self._origin(config.train.origin) if config.train.origin else None
         contents = problem.source.contents
         settings = identity.run_settings(stored, code, contents, origin.name if origin else None)
-        standard = identity.eval_settings(stored, halved=isinstance(problem.source, Half))
+        standard = identity.eval_settings(stored, halved=isinstance(problem, Halved))
         evaluations = [standard]
         if type(study) is not Study:
             evaluations.append(
@@ -137,6 +141,7 @@ class Planner:
             study_code=study_code,
             shallower=self._job(_shallower(asked)) if config.grows else None,
             origin=origin,
+            ancestry=ancestry,
         )
 
     def _refinement(self, config: Config, problem: Problem, code: dict[str, UserCode]) -> Refine:
@@ -168,10 +173,23 @@ class Planner:
 
     @cached
     def _problem(
-        self, target: Component, data: Component, masked: bool, x64: bool, precision: str
+        self,
+        target: Component,
+        data: Component,
+        masked: bool,
+        x64: bool,
+        precision: str,
+        ancestry: Ancestry,
     ) -> Problem:
         with jax.enable_x64(x64), jax.default_matmul_precision(precision):
-            return build_problem(target, data, masked)
+            problem = build_problem(target, data, masked, history=History(ancestry.fingerprints))
+        ancestry.require_known(problem.source)
+        return problem
+
+    @cached
+    def _ancestry(self, paths: Sequence[Path], data: Component) -> Ancestry:
+        # The run in train.init has been read by now, so only the other can be at fault.
+        return Ancestry([read_origin(path, "train.keep_unseen").run for path in paths], data)
 
     @cached
     def _code(self, group: str, component: Component) -> UserCode | None:

@@ -10,7 +10,7 @@ from uat_jax.capabilities import capabilities
 from uat_jax.universality import Group, check_map_equivariance
 from uat_jax.universality.verdicts import CannotCheck
 
-from ..data import FileData
+from ..data.dataset import Dataset
 from ..errors import InputError
 from ..labelled import InContext
 from ..models import is_ours
@@ -74,7 +74,7 @@ def _is_symmetric(learner: Learner, n: int, d: int) -> bool:
         return jnp.asarray(rng.normal(size=leaf.shape) / max([1, *leaf.shape]) ** 0.5)
 
     with float64():
-        model = learner.model(jax.tree.map(draw, learner.shapes))
+        model = learner.module(jax.tree.map(draw, learner.shapes))
     model = model.f if isinstance(model, WithTime) else model
     try:
         return check_map_equivariance(model, Group.symmetric(n), d=d).error < _ASYMMETRY
@@ -85,11 +85,12 @@ def _is_symmetric(learner: Learner, n: int, d: int) -> bool:
 def _fault(config: Config, problem: Problem, n: int) -> str | None:
     if "domain" in (config.queries, config.eval.queries):
         return "and a free query has none. Set queries=atoms and eval.queries=atoms."
-    if isinstance(problem.target, InContext):
-        return "and the queries of target=in_context have none. Choose a kernel family."
+    if isinstance(problem.target, InContext) or config.hides_label:
+        name = config.target["name"]
+        return f"and the queries of target={name} have none. Choose a kernel family."
     if config.train.adversarial or config.train.init == "construction":
         return "so it needs train.adversarial=false and train.init=random."
-    if isinstance(problem.source, FileData):
+    if isinstance(problem.source, Dataset):
         return (
             f"but data={config.data['name']} shuffles the tokens of each context. Set "
             "data=sequences, or give your sequences through data=custom."

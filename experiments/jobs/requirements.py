@@ -26,7 +26,7 @@ from ..training.evaluate import (
 from ..training.learner import Learner
 from ..training.problem import Problem, ask
 from ..training.train import steps_per_scan
-from . import labels, positions
+from . import causality, labels, positions
 
 _MODEL_SIZES = "the model's depth, width or MLP size"
 _CURVE_ROW_BYTES, _LARGEST_TRIAL = 50, 2**26
@@ -70,6 +70,7 @@ def check_start(config: Config, problem: Problem, learner: Learner) -> None:
         raise InputError("A TPU has no float64. Set x64=false, or run these on a CPU or a GPU.")
     labels.check(config, problem, learner)
     positions.check(config, problem, learner)
+    causality.check(config, problem, learner)
     if config.train.parts > 1 and "padding" in capabilities(learner.network).breaks:
         raise InputError(
             f"train.parts drops padding, which model={config.model['name']} does not allow. "
@@ -85,6 +86,7 @@ def check_judging(config: Config, problem: Problem, learner: Learner) -> None:
     """What an evaluation without training needs."""
     labels.check(config, problem, learner)
     positions.check(config, problem, learner)
+    causality.check(config, problem, learner)
     _check_evaluation_memory(config, problem, learner)
     exams(config, problem)  # Setting them checks the target at every size.
 
@@ -153,7 +155,7 @@ def check_examples(config: Config, problem: Problem) -> None:
         )
 
     labels.warn_of_losses(config, problem)
-    labels.warn_of_leaks(config, problem, batches)
+    labels.check_leaks(config, problem, batches)
     contexts: Any = jax.tree.map(lambda leaf: np.asarray(leaf[0]), batches.mu)
     reach = np.abs(contexts.points[contexts.weights > 0]).max(initial=0)
     functions = problem.user_functions

@@ -29,7 +29,7 @@ PACKAGE = __name__.partition(".")[0]
 # Per group: the keys that only describe a component, and the arguments that a run supplies.
 _DESCRIPTIVE = {
     "model": ("name", "_target_"),
-    "target": ("name", "_target_", "label", "default_dim", "reads_query"),
+    "target": ("name", "_target_", "label", "default_dim", "reads_query", "hides_label"),
     "data": ("name", "_target_"),
     "optimizer": ("name", "_target_"),
     "study": ("name", "_target_"),
@@ -37,7 +37,7 @@ _DESCRIPTIVE = {
 _SUPPLIED = {
     "model": ("d", "d_out", "rngs"),
     "target": ("saved_code", "label_dim"),
-    "data": ("masked", "labelled", "saved_code", "trained_scaling"),
+    "data": ("masked", "labelled", "saved_code", "history"),
     "optimizer": ("steps",),
     "study": (),
 }

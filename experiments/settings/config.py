@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from ..errors import InputError
+from . import identity
 from .chart import Chart
 from .cluster import Cluster
 from .components import GROUPS, Component, complete
@@ -33,11 +34,18 @@ class Train(_Section):
     init: Annotated[str, Field(min_length=1)]
     loss: str = "rmse"
     parts: PositiveInt = 1
+    keep_unseen: Annotated[str, Field(min_length=1)] | None = None
 
     @property
     def origin(self) -> Path | None:
         """The run whose weights training starts from, if `init` names one."""
         return None if self.init in ("random", "construction") else Path(self.init).expanduser()
+
+    @property
+    def ancestors(self) -> list[Path]:
+        """The runs whose training rows must not be held out."""
+        other = Path(self.keep_unseen).expanduser() if self.keep_unseen else None
+        return [path for path in dict.fromkeys([self.origin, other]) if path]
 
     @property
     def has_users_loss(self) -> bool:
@@ -172,6 +180,10 @@ class Config(_Section):
     @property
     def folder(self) -> Path:
         return Path(self.output_dir).expanduser()
+
+    @property
+    def hides_label(self) -> bool:
+        return identity.hides_label(dict(self))
 
     @property
     def refines(self) -> bool:

@@ -25,6 +25,7 @@ COSMETIC = (
     "target.label",
     "target.default_dim",
     "train.checkpoint_seconds",
+    "train.keep_unseen",
     "refine.required",
     "refine.max_parameters",
 )
@@ -40,7 +41,7 @@ OFF = {
 # Arguments that a constructor gained later. At their defaults they stay out of the settings.
 ADDED_ARGUMENTS = {
     "uat_jax.transformer.MeasureTransformer": ("mixer", "extra_mlps", "experts", "active_experts"),
-    "experiments.data.sources.file": ("label_columns",),
+    "experiments.data.sources.file": ("label_columns", "equal_rows"),
     "experiments.models.family.<locals>.model": ("positions",),
 }
 # A version above 1 is among an evaluation's settings. So a corrected metric is measured again under
@@ -82,6 +83,8 @@ def run_settings(
     flat = flatten({name: section for name, section in config.items() if name in sections})
     flat["refine.name"] = config["refine"]["name"]
     settings = {key: value for key, value in flat.items() if key not in COSMETIC}
+    if not hides_label(config):
+        settings.pop("target.hides_label", None)
     for group, files in code.items():
         if group == "loss":
             settings |= {"train.loss": files.name, "train.loss_source": source_digest(files)}
@@ -96,6 +99,11 @@ def run_settings(
     if data_contents is not None:
         settings["data.contents"] = data_contents
     return settings | {"numerics": NUMERICS}
+
+
+def hides_label(config: Settings) -> bool:
+    """Whether the model is kept from a query's last coordinate. A free query's tells it nothing."""
+    return bool(config["target"].get("hides_label")) and config["queries"] == "atoms"
 
 
 def hashed(settings: Settings) -> dict[str, Any]:

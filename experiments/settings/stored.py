@@ -57,7 +57,7 @@ def combinations(arguments: Sequence[str]) -> list[list[Override]]:
         if key in _SPLITTING:
             raise InputError(
                 f"{key} would put training contexts among those to judge on. Leave it out: a run's "
-                "own file keeps its split, and another file is judged on whole."
+                "own file keeps its split, and another is judged on all that is new."
             )
         if key != "data" and not key.startswith(("data.", "eval.")):
             raise InputError(

@@ -238,8 +238,9 @@ class _Sweep:
         for name in config.baselines:
             if name != config.model["name"]:
                 baseline = self._baseline(name, config.budget.name)
-                # Another run's weights fit one model alone.
-                train = settings["train"] | ({"init": "random"} if config.train.origin else {})
+                train = settings["train"]
+                if config.train.origin:  # Its weights fit one model alone, but its split binds all.
+                    train = train | {"init": "random", "keep_unseen": config.train.init}
                 yield validate(settings | {"model": baseline, "train": train})
 
 

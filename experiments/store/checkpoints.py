@@ -5,7 +5,6 @@ loads on any devices. JAX is imported late, since `status` reads only the checkp
 """
 
 import hashlib
-import io
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -117,15 +116,12 @@ class Checkpoints:
         return folder if folder.is_dir() and not file.exists() else file
 
     def _save(self, name: str, arrays: Arrays) -> None:
-        content = io.BytesIO()
-        np.savez(content, **arrays)  # type: ignore[arg-type]
-        files.write(self.folder / f"{name}.npz", content.getvalue())
+        files.write_arrays(self.folder / f"{name}.npz", arrays)
 
     def _restore(self, name: str) -> Arrays:
         if (path := self._path(name)).is_dir():
             return migrations.read_orbax_checkpoint(path)
-        # The archive holds a checksum of each array, which reading it checks.
-        return dict(np.load(io.BytesIO(path.read_bytes()), allow_pickle=False))
+        return files.read_arrays(path)
 
 
 def _saved(arrays: Arrays, name: str, like: Any) -> np.ndarray:

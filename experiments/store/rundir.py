@@ -91,6 +91,7 @@ class RunDir:
         manifest: dict[str, Any],
         sources: dict[str, bytes],
         scaling: dict[str, Any] | None,
+        trained_rows: dict[str, np.ndarray],
     ) -> None:
         text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
         files.write(self.path / "config.yaml", text)
@@ -98,6 +99,8 @@ class RunDir:
             files.write(self.path / "source" / name, source)
         if scaling is not None:
             files.write_json(self.path / "scaling.json", scaling)
+        if trained_rows:
+            files.write_arrays(self.path / "trained_rows.npz", trained_rows)
         earlier_seconds = self.manifest().get("seconds", 0)
         manifest = {"format": FORMAT, "status": "running", "seconds": earlier_seconds} | manifest
         files.write_json(self.path / "manifest.json", manifest)
@@ -158,6 +161,11 @@ class RunDir:
             return files.read_json(self.path / "scaling.json", _RESTORE)
         except FileNotFoundError as error:
             raise DamagedFile(self.path / "scaling.json", _RESTORE) from error
+
+    def trained_rows(self) -> dict[str, np.ndarray] | None:
+        """The hashes of the files that its weights have seen, if it records any."""
+        path = self.path / "trained_rows.npz"
+        return files.read_arrays(path, _RESTORE) if path.exists() else None
 
     def curve(self) -> pd.DataFrame:
         path, types = self.path / "curve.csv", {"step": int, "rmse": float, "rel_rmse": float}

@@ -19,7 +19,8 @@ from uat_jax.universality.reach import distances
 from uat_jax.universality.stacks import TOLERANCE
 from uat_jax.universality.verdicts import CannotCheck
 
-from ..data import FileData, Sequences
+from ..data import Sequences
+from ..data.dataset import Dataset
 from ..errors import InputError
 from ..figures import Canvas, Exhibit
 from ..jobs.job import Job, Study
@@ -66,7 +67,7 @@ def _check(job: Job, name: str) -> Result:
     config, source, d = job.config, job.problem.source, job.problem.d
     if config.masked:
         raise InputError("The conditions are for unmasked attention. Set masked=false.")
-    if not isinstance(source, Sequences | FileData):
+    if not isinstance(source, Sequences | Dataset):
         raise InputError("The checker takes data=sequences for its hard pairs, or data=file.")
     model = job.learner.network
     mixer = mixer_of(model, config.model)
@@ -74,7 +75,7 @@ def _check(job: Job, name: str) -> Result:
     data: list[DistinguishabilityReport] = []
     notes: list[str] = []
     try:
-        if isinstance(source, FileData):
+        if isinstance(source, Dataset):
             length = capabilities(model.blocks[0].attention).n
             data, notes = check_data(mixer, source, length, **trials)
         checks = check_mixer(mixer, config.train.tokens, d, max_tokens=study.max_tokens, **trials)

@@ -12,12 +12,12 @@ from uat_jax.universality import DistinguishabilityReport, check_distinguishabil
 from uat_jax.universality.distinguish import TooFewInputs
 from uat_jax.universality.stacks import Inputs
 
-from ..data import FileData
+from ..data.dataset import Dataset
 from ..errors import InputError
 
 
 def check_data(
-    mixer: MixerFactory, source: FileData, length: int | None, **settings: Any
+    mixer: MixerFactory, source: Dataset, length: int | None, **settings: Any
 ) -> tuple[list[DistinguishabilityReport], list[str]]:
     """A report for each length in the file, or for the mixer's `length` alone, and notes."""
     sequences = _by_length(source)
@@ -48,7 +48,7 @@ def check_data(
     return reports, notes + [f"Contexts not checked: {reason}" for reason in skipped]
 
 
-def _by_length(source: FileData) -> dict[int, dict[str, Inputs]]:
+def _by_length(source: Dataset) -> dict[int, dict[str, Inputs]]:
     tokens = source.tokens
     if tokens.contexts is None:
         raise InputError(

@@ -1,19 +1,23 @@
 """Writing files so that a reader, or a crash, never meets half of one."""
 
 import errno
+import io
 import json
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import filelock
 
 from ..errors import DamagedFile, InputError, RunError, warn
+
+if TYPE_CHECKING:
+    import numpy as np
 
 _REMEDIES = {
     errno.EFBIG: "Raise the limit that `ulimit -f` shows, or set output_dir to another folder.",
@@ -56,6 +60,25 @@ def read_json(path: Path, remedy: str = "Restore it, or delete it.") -> Any:
     try:
         return json.loads(path.read_bytes())
     except ValueError as error:
+        raise DamagedFile(path, remedy) from error
+
+
+def write_arrays(path: Path, arrays: Mapping[str, "np.ndarray"]) -> None:
+    import numpy as np  # A command that only checks its settings should not wait for it.
+
+    content = io.BytesIO()
+    np.savez(content, **arrays)  # type: ignore[arg-type]
+    write(path, content.getvalue())
+
+
+def read_arrays(path: Path, remedy: str = "Restore it.") -> dict[str, "np.ndarray"]:
+    """The archive holds a checksum of each array, which reading it checks."""
+    import numpy as np
+
+    content = io.BytesIO(path.read_bytes())
+    try:
+        return dict(np.load(content, allow_pickle=False))
+    except Exception as error:  # A damaged archive has no one type of error.
         raise DamagedFile(path, remedy) from error
 
 

@@ -21,6 +21,11 @@ _QUERIES = 4  # per context: other contexts tell a fit more than other queries d
 
 
 def check(config: Config, problem: Problem, learner: Learner) -> None:
+    if config.hides_label:
+        raise InputError(
+            f"The construction reads all of a query, and target={config.target['name']} hides its "
+            "last coordinate. Set queries=domain, or train.init=random."
+        )
     model: Any = learner.model(learner.shapes)
     try:
         require_room(model, problem.d, problem.d_out, config.model.get("depth", 1))

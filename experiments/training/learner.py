@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import nnx
 from jax import Array
@@ -16,6 +17,7 @@ from jaxtyping import Float
 from uat_jax import InContextMap, WithTime
 from uat_jax.arrays import default_float, einsum
 from uat_jax.estimators import Estimator
+from uat_jax.labels import WithoutQueryLabel
 
 from ..settings.components import Component, builder
 from ..settings.config import Config
@@ -66,6 +68,7 @@ class Recipe(NamedTuple):
     steps: int
     parts: int
     append_time: bool
+    hides_label: bool
     loss: str
     power: float
     code: dict[str, UserCode]
@@ -119,12 +122,29 @@ class Learner:
         self._apply = lambda params, *arguments: self.model(params)(*arguments)
 
     def model(self, params: Any) -> InContextMap:
+        module = self.module(params)
+        return WithoutQueryLabel(module) if self._recipe.hides_label else module
+
+    def module(self, params: Any) -> Any:
+        """The model as its weights are stored, which sees all of a query."""
         return nnx.merge(self.graph, params)
+
+    def perturbed(self) -> Any:
+        """Fixed random weights to try the model with. Some initial ones are 0, and hide a part."""
+        rng = np.random.default_rng(0)
+
+        def moved(leaf: Array) -> Array:
+            if not jnp.issubdtype(leaf.dtype, jnp.floating):
+                return leaf
+            noise = rng.normal(size=leaf.shape) / max([1, *leaf.shape]) ** 0.5
+            return jnp.asarray(np.asarray(leaf) + noise / 2, leaf.dtype)
+
+        return jax.tree.map(moved, nnx.state(self.untrained(0)))
 
     @cached_property
     def network(self) -> Any:
         """The model with shapes in place of its weights, and without the wrapper that appends t."""
-        model = self.model(self.shapes)
+        model = self.module(self.shapes)
         return model.f if isinstance(model, WithTime) else model
 
     @property
@@ -198,6 +218,7 @@ def learner_for(config: Config, problem: Problem, code: Mapping[str, UserCode]) 
         steps=train.steps,
         parts=train.parts,
         append_time=config.append_time,
+        hides_label=config.hides_label,
         loss=train.loss,
         power=config.adversary.power if train.adversarial else power,
         code={group: code[group] for group in ("model", "optimizer", "loss") if group in code},

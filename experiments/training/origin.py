@@ -15,7 +15,6 @@ from .saving import trained_params
 
 # These may differ, since they change neither the weights' shapes nor what they mean.
 _FREE = ("model.name", "model.method", "model.source", "model.function")
-_SPLIT = ("data.holdout", "data.split_seed")
 
 
 class Origin(NamedTuple):
@@ -57,14 +56,6 @@ class Origin(NamedTuple):
                 f"train.init: {self.name} maps {manifest['d']} coordinates to {manifest['d_out']}, "
                 f"but this run needs {problem.d} to {problem.d_out}. Change the data or the target."
             )
-        is_same_file = "data.contents" in old and all(
-            old.get(key) == settings.get(key) for key in ("data.name", "data.path")
-        )
-        if is_same_file and (resplit := [k for k in _SPLIT if old.get(k) != settings.get(k)]):
-            raise InputError(
-                f"train.init: with another split, contexts that {self.name} trained on would be "
-                f"held out. Set {' '.join(f'{key}={old[key]}' for key in resplit)}."
-            )
         if _units(self.run.scaling()) != _units(problem.source.scaling):
             warn(
                 f"{self.name} was trained on data that was scaled in another way, so its weights "
@@ -72,17 +63,15 @@ class Origin(NamedTuple):
             )
 
 
-def read_origin(path: Path) -> Origin:
+def read_origin(path: Path, key: str = "train.init") -> Origin:
     run = RunDir(path.resolve())
     if not (manifest := run.manifest()):
+        others = "random, construction, or " * (key == "train.init")
         raise InputError(
-            f"train.init={path} is not allowed. Give random, construction, or one of the folders "
-            "in <output_dir>/runs."
+            f"{key}={path} is not allowed. Give {others}one of the folders in <output_dir>/runs."
         )
     if manifest["status"] != "finished":
-        raise InputError(
-            f"train.init={path} has no trained model. Repeat its command to finish it."
-        )
+        raise InputError(f"{key}={path} has no trained model. Repeat its command to finish it.")
     steps = manifest["settings"]["train.steps"] + manifest.get("origin", {}).get("steps", 0)
     return Origin(run, identity.run_name(manifest["settings"]), steps)
 

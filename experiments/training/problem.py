@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 from jaxtyping import Float, Int, PRNGKeyArray, Real
@@ -153,6 +154,11 @@ class Problem:
     def batches(self, config: Config, first: int | Array, count: int) -> Example:
         """The batches of `count` steps from `first` on, each a function of the seed and step."""
         return self._draw(self.sampler_at_step, config.seed, first, *_static(config, count))
+
+    def trial_batch(self, size: int, tokens: int, queries: Queries) -> Example:
+        """A fixed batch on the host, to try a model on."""
+        batches = self._draw(self.sampler_at_step, 0, 0, 1, size, tokens, queries)
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[0], batches)
 
     def traceable_batches(self, config: Config, count: int) -> Example:
         """`batches` from step 0, for use inside another JAX transformation."""

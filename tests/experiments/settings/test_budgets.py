@@ -6,8 +6,9 @@ import pytest
 import yaml
 
 from experiments.errors import InputError
+from experiments.settings.composition import CONF, options
 from experiments.settings.flat import canonical, flatten
-from experiments.settings.sweep import CONF, expand, options
+from experiments.settings.sweep import expand
 
 EXPERIMENTS = options("exp")
 

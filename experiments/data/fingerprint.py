@@ -1,0 +1,180 @@
+"""Which rows of a file are one and the same observation, judged by their content alone.
+
+Equal rows need not be: a pixel's position recurs in every image. They count as one observation only
+where chance cannot explain them, which docs/data-files.md spells out.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float, Int, UInt64
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+Hashes = UInt64[np.ndarray, " rows"]
+# For each row, a number that it has in common with just its copies.
+Observations = Int[np.ndarray, " rows"]
+# Pairs of rows, as their indices.
+Links = Int[np.ndarray, "2 links"]
+
+_DROPPED_BITS = 13  # of a float64, which leaves 12 digits: a spreadsheet keeps only 15.
+_ODD = 0x9E3779B97F4A7C15
+_FALSE_OVERLAPS = 1e-3  # that independent rows may be expected to give in a file
+
+
+@dataclass(frozen=True, eq=False)
+class Fingerprint:
+    """Hashes of a file's rows, one context after another. A run keeps them in trained_rows.npz.
+
+    Attributes:
+        points, values: Those of each row's point, and of its label, or else its weight.
+        sizes: The rows of each context. A population or a series has one entry.
+        trained: Whether each row was trained on.
+        has_contexts: False for a population or a series.
+        is_ordered: Whether the order of a context's rows matters.
+    """
+
+    points: Hashes
+    values: Hashes
+    sizes: Int[np.ndarray, " contexts"]
+    trained: Bool[np.ndarray, " rows"]
+    has_contexts: bool
+    has_labels: bool
+    is_ordered: bool
+
+    @property
+    def units(self) -> int:
+        """How many things there are to hold out."""
+        return len(self.sizes) if self.has_contexts else len(self.points)
+
+    def observations(self, single_rows: bool) -> Observations:
+        """With `single_rows`, a row can be a copy by its own values, whatever surrounds it."""
+        kinds = _kinds(self.points, self.values)
+        if kinds.max() + 1 == len(kinds):
+            return kinds
+        links = [_overlaps(kinds, self.sizes)]
+        if not self.is_ordered:
+            links.append(_reshuffled(kinds, self.sizes))
+        if single_rows:
+            links.append(self._copied_rows(kinds))
+        return _joined(len(kinds), links)
+
+    def seen_in(self, earlier: Self, by_chance: bool) -> Bool[np.ndarray, " rows"]:
+        """Which rows were trained on in an earlier file. `by_chance`: single rows prove nothing."""
+        values = np.concatenate([earlier.values, self.values])
+        both = Fingerprint(
+            np.concatenate([earlier.points, self.points]),
+            values if self.has_labels == earlier.has_labels else np.zeros_like(values),
+            np.concatenate([earlier.sizes, self.sizes]),
+            np.concatenate([earlier.trained, np.zeros(len(self.points), bool)]),
+            has_contexts=self.has_contexts and earlier.has_contexts,
+            has_labels=self.has_labels and earlier.has_labels,
+            is_ordered=self.is_ordered and earlier.is_ordered,
+        )
+        # A lone token without a label is told from others only where the values seldom recur.
+        seldom_recur = len(np.unique(earlier.points)) > 0.95 * len(earlier.points)
+        single_rows = both.has_labels or (seldom_recur and not both.has_contexts)
+        observations = both.observations(single_rows and not by_chance)
+        return np.isin(observations[len(earlier.points) :], observations[both.trained])
+
+    def _copied_rows(self, kinds: Int[np.ndarray, " rows"]) -> Links:
+        """Equal rows whose point comes with no other label, or whose label with no other point."""
+        first, counts = np.unique(kinds, return_index=True, return_counts=True)[1:]
+        is_copied = (counts > 1) & (_is_unique(self.points[first]) | _is_unique(self.values[first]))
+        # What stands in nearly every context is a fixed part of them, such as a boundary value.
+        is_copied &= counts <= max(2, 0.9 * self.units)
+        if counts[is_copied].sum() < len(kinds) / 2:  # So, among new rows, is what stands in many.
+            is_copied &= self.has_labels or not self.has_contexts
+            is_copied &= counts <= max(2, self.units / 4)
+        rows = np.flatnonzero(is_copied[kinds])
+        return np.stack([rows, first[kinds[rows]]])
+
+
+def hashed(values: Float[np.ndarray, "rows columns"]) -> Hashes:
+    """Runs store these, so the formula must not change."""
+    hashes = np.zeros(len(values), np.uint64)
+    for column in values.T:
+        bits = (column.astype(np.float64) + 0.0).view(np.uint64)  # −0 becomes 0.
+        hashes = _mixed(hashes + ((bits + 2 ** (_DROPPED_BITS - 1)) >> _DROPPED_BITS))
+    return hashes
+
+
+def _mixed(numbers: np.ndarray) -> Hashes:
+    hashes = numbers.astype(np.uint64) + 1
+    for _ in range(2):
+        hashes = hashes * np.uint64(_ODD)
+        hashes ^= hashes >> 32
+    return hashes
+
+
+def _kinds(points: Hashes, values: Hashes) -> Int[np.ndarray, " rows"]:
+    """Numbers the distinct rows from 0."""
+    return pd.factorize(_mixed(points) + values)[0]
+
+
+def _is_unique(hashes: Hashes) -> Bool[np.ndarray, " rows"]:
+    return ~pd.Index(hashes).duplicated(keep=False)
+
+
+def _overlaps(kinds: Int[np.ndarray, " rows"], sizes: Int[np.ndarray, " contexts"]) -> Links:
+    """The rows where one context ends as another begins, as sliding windows and duplicates do."""
+    count, rows = len(kinds), np.arange(len(kinds))
+    context = np.repeat(np.arange(len(sizes)), sizes)
+    ends = sizes.cumsum()[context]
+    starts = ends - sizes[context]
+
+    # A polynomial hash gives that of any stretch of rows from two running sums.
+    powers, inverses = (
+        np.full(count, base, np.uint64).cumprod() for base in (_ODD, pow(_ODD, -1, 2**64))
+    )
+    sums = np.append(np.uint64(0), (_mixed(kinds) * powers).cumsum())
+    beginning_to_here = (sums[rows + 1] - sums[starts]) * inverses[starts]
+    here_to_end = (sums[ends] - sums[rows]) * inverses
+
+    # How unlikely the rows are, if they are independent. A value that merely lasts adds nothing.
+    is_new = np.append(True, np.diff(kinds) != 0) | (rows == starts)
+    surprise = np.append(0, (is_new * np.log(count / np.bincount(kinds)[kinds])).cumsum())
+    enough = np.log(len(sizes) ** 2 / _FALSE_OVERLAPS)
+
+    links = []
+    endings = rows, _first_match(here_to_end, beginning_to_here)
+    beginnings = _first_match(beginning_to_here, here_to_end), rows
+    for (first, last), sign in ((endings, 1), (beginnings, -1)):
+        # The rows from `first` to its context's end are those from another's start to `last`.
+        is_whole = (first == starts[first]) & (last + 1 == ends[last])
+        is_unlikely = surprise[ends[first]] - surprise[first] > enough
+        is_overlap = (first >= 0) & (last >= 0) & (context[first] != context[last])
+        found = np.flatnonzero(is_overlap & (is_whole | is_unlikely))[::sign]
+        longest = found[np.unique(context[found], return_index=True)[1]]
+        first, last = first[longest], last[longest]
+        links.append(_stretches(first, starts[last], ends[first] - first))
+    return np.concatenate(links, axis=1)
+
+
+def _reshuffled(kinds: Int[np.ndarray, " rows"], sizes: Int[np.ndarray, " contexts"]) -> Links:
+    """The rows of contexts that are equal but for their order."""
+    starts = sizes.cumsum() - sizes
+    contents = np.add.reduceat(_mixed(kinds), starts)
+    in_order = np.lexsort((kinds, np.repeat(starts, sizes)))
+    return in_order[_stretches(starts, starts[_first_match(contents, contents)], sizes)]
+
+
+def _first_match(wanted: Hashes, among: Hashes) -> Int[np.ndarray, " rows"]:
+    """Where each wanted hash first stands, or −1."""
+    distinct, first = np.unique(among, return_index=True)
+    places = np.searchsorted(distinct, wanted) % len(distinct)
+    return np.where(distinct[places] == wanted, first[places], -1)
+
+
+def _stretches(starts: np.ndarray, other_starts: np.ndarray, lengths: np.ndarray) -> Links:
+    """Links the rows of each stretch to those of its counterpart, one by one."""
+    steps = np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
+    return np.repeat(np.stack([starts, other_starts]), lengths, axis=1) + steps
+
+
+def _joined(count: int, links: list[Links]) -> Observations:
+    pairs = np.concatenate(links, axis=1)
+    graph = sparse.coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), (count, count))
+    return connected_components(graph, directed=False)[1]
