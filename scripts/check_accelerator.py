@@ -163,7 +163,7 @@ def measured(check: str, measure: Callable[[], float], allowed: float) -> Row:
         return Row(check, str(error) or type(error).__name__, allowed)
 
 
-def training_rows(checks: Checks, backend: str) -> Iterator[Row]:
+def training_rows(checks: Checks) -> Iterator[Row]:
     first = f"the first {FIRST_STEPS} steps' relative difference"
     ratio = "the ratio of the final `rel_rmse` and the CPU's"
     yield measured(f"training: {first} from the CPU's", checks.training, 1e-3)
@@ -172,8 +172,7 @@ def training_rows(checks: Checks, backend: str) -> Iterator[Row]:
     yield measured(f"stacked: {ratio}", partial(checks.against_the_cpu, "stacked"), 2)
     yield measured(f"stacked beside a run that diverges: {first}", checks.divergence, 1e-3)
     yield measured("resuming: the difference from an undisturbed curve", checks.resuming, 0)
-    if backend != "tpu":  # It has no float64.
-        yield measured(f"refinement: {ratio}", checks.refinement, 3)
+    yield measured(f"refinement: {ratio}", checks.refinement, 3)
 
 
 def report(checks: Checks) -> Iterator[str | Row]:
@@ -187,7 +186,7 @@ def report(checks: Checks) -> Iterator[str | Row]:
     for name, found, allowed in attention["rows"]:
         yield Row(f"attention, {name}: the error against float64", found, allowed)
     checks.finish(on_the_cpu)  # before anything is timed
-    yield from training_rows(checks, attention["backend"])
+    yield from training_rows(checks)
     if len(checks.seconds) == 2:
         single, stacked = checks.seconds.values()
         yield (

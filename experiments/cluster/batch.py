@@ -10,6 +10,7 @@ from ..jobs.job import Job
 from ..jobs.plan import Relocate, plan
 from ..jobs.requirements import check_device
 from ..settings.config import Config
+from ..settings.flat import canonical
 from ..settings.intervals import Search
 from ..settings.schema import parse
 from ..store import grouping
@@ -41,7 +42,12 @@ def task_of(jobs: Sequence[Job], titles: Mapping[str, str]) -> dict[str, Any]:
     """The jobs as JSON can hold them."""
     configs = [config.model_dump(mode="json") for job in jobs for config in job.asked]
     names = [job.name for job in jobs]
-    return {"jobs": names, "titles": {name: titles[name] for name in names}, "configs": configs}
+    return {
+        "jobs": names,
+        "titles": {name: titles[name] for name in names},
+        "configs": configs,
+        "probes": [*{canonical(p): p for job in jobs for p in job.probes.values()}.values()],
+    }
 
 
 def jobs_of(
@@ -51,10 +57,10 @@ def jobs_of(
     configs = [parse(Config, settings, "") for settings in task["configs"]]
     for config in configs if trains else ():
         check_device(config)
-    jobs = plan(configs, relocate)
+    jobs = plan(configs, relocate, task["probes"])
     if [job.name for job in jobs] != task["jobs"]:
         raise InputError(
             "A file or an installed package that the runs use has changed since they were "
-            "submitted. Repeat the command."
+            "submitted, or your code draws random numbers without a seed. Repeat the command."
         )
     return jobs

@@ -13,6 +13,7 @@ from uat_jax.arrays import default_float
 from uat_jax.labels import WithoutQueryLabel
 
 from ..errors import InputError, warn
+from ..jobs import probes
 from ..settings.components import build
 from ..settings.identity import hides_label
 from ..settings.stored import as_literal
@@ -52,7 +53,11 @@ class Run:
     def target(self) -> InContextMap:
         """The target. A custom one runs the copy of its source in the run's folder."""
         saved, d_out = self.path / "source" / "target", self.manifest["d_out"]
-        return build("target", self._settings["target"], saved_code=saved, label_dim=d_out)
+        target = build("target", self._settings["target"], saved_code=saved, label_dim=d_out)
+        if "target" in (run := RunDir(self.path)).probes():
+            probe = probes.of_target(target, self.manifest["d"], self.config.masked)
+            probes.require_unchanged(run, {"target": probe}, ["target"])
+        return target
 
 
 def load(run_dir: str | PathLike[str]) -> Run:

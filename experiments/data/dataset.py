@@ -198,9 +198,8 @@ class Dataset:
         by_unit = np.argsort(units)
         places = by_unit[np.searchsorted(units[by_unit], chosen)]
         if self.has_contexts:
-            return Pool(pool.atoms, pool.starts[places], pool.sizes[places])
-        atoms = jax.tree.map(lambda leaf: leaf[np.sort(places)], pool.atoms)
-        return Pool(atoms, jnp.zeros(1, int), jnp.array([len(places)]))
+            return Pool(pool.atoms, *_take((pool.starts, pool.sizes), places))
+        return Pool(_take(pool.atoms, np.sort(places)), jnp.array([0]), jnp.array([len(places)]))
 
     def sampler(self) -> Partial:
         def sample(pool: Pool, key: PRNGKeyArray, n: int) -> Measure:
@@ -295,6 +294,11 @@ def _fingerprint(
         has_labels=labels is not None,
         is_ordered=masked,
     )
+
+
+def _take(arrays: Any, rows: Int[np.ndarray, " rows"]) -> Any:
+    """On the host, where a new size costs no compilation."""
+    return jax.tree.map(lambda leaf: jnp.asarray(np.asarray(leaf)[rows]), arrays)
 
 
 def _pool(

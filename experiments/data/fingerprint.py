@@ -56,7 +56,7 @@ class Fingerprint:
             return kinds
         links = [_overlaps(kinds, self.sizes)]
         if not self.is_ordered:
-            links.append(_reshuffled(kinds, self.sizes))
+            links.append(_reshuffled(kinds, self.sizes, overlapping=links[0].ravel()))
         if single_rows:
             links.append(self._copied_rows(kinds))
         return _joined(len(kinds), links)
@@ -82,7 +82,9 @@ class Fingerprint:
     def _copied_rows(self, kinds: Int[np.ndarray, " rows"]) -> Links:
         """Equal rows whose point comes with no other label, or whose label with no other point."""
         first, counts = np.unique(kinds, return_index=True, return_counts=True)[1:]
-        is_copied = (counts > 1) & (_is_unique(self.points[first]) | _is_unique(self.values[first]))
+        is_copied = (counts > 1) & (
+            _is_telling(self.points[first]) | _is_telling(self.values[first])
+        )
         # What stands in nearly every context is a fixed part of them, such as a boundary value.
         is_copied &= counts <= max(2, 0.9 * self.units)
         if counts[is_copied].sum() < len(kinds) / 2:  # So, among new rows, is what stands in many.
@@ -114,8 +116,10 @@ def _kinds(points: Hashes, values: Hashes) -> Int[np.ndarray, " rows"]:
     return pd.factorize(_mixed(points) + values)[0]
 
 
-def _is_unique(hashes: Hashes) -> Bool[np.ndarray, " rows"]:
-    return ~pd.Index(hashes).duplicated(keep=False)
+def _is_telling(hashes: Hashes) -> Bool[np.ndarray, " rows"]:
+    """Which values occur once, unless so few do that they are just the tails of coarse values."""
+    is_unique = ~pd.Index(hashes).duplicated(keep=False)
+    return is_unique & (is_unique.mean() > 0.1)
 
 
 def _overlaps(kinds: Int[np.ndarray, " rows"], sizes: Int[np.ndarray, " contexts"]) -> Links:
@@ -153,12 +157,20 @@ def _overlaps(kinds: Int[np.ndarray, " rows"], sizes: Int[np.ndarray, " contexts
     return np.concatenate(links, axis=1)
 
 
-def _reshuffled(kinds: Int[np.ndarray, " rows"], sizes: Int[np.ndarray, " contexts"]) -> Links:
-    """The rows of contexts that are equal but for their order."""
-    starts = sizes.cumsum() - sizes
+def _reshuffled(
+    kinds: Int[np.ndarray, " rows"], sizes: Int[np.ndarray, " contexts"], overlapping: np.ndarray
+) -> Links:
+    """The rows of contexts that are equal but for their order.
+
+    Two windows may be so by chance, so an overlap has the last word on the `overlapping` rows.
+    """
+    starts, context = sizes.cumsum() - sizes, np.repeat(np.arange(len(sizes)), sizes)
     contents = np.add.reduceat(_mixed(kinds), starts)
-    in_order = np.lexsort((kinds, np.repeat(starts, sizes)))
-    return in_order[_stretches(starts, starts[_first_match(contents, contents)], sizes)]
+    is_free = ~np.isin(np.arange(len(sizes)), context[overlapping])
+    candidates = np.argsort(is_free, kind="stable")
+    twins = candidates[_first_match(contents[is_free], contents[candidates])]
+    in_order = np.lexsort((kinds, context))
+    return in_order[_stretches(starts[is_free], starts[twins], sizes[is_free])]
 
 
 def _first_match(wanted: Hashes, among: Hashes) -> Int[np.ndarray, " rows"]:

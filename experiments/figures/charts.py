@@ -13,7 +13,7 @@ from . import curves
 from .canvas import Canvas, even_columns
 from .curves import Curves, Wording
 from .exhibits import Exhibit
-from .labels import seeds_note, span
+from .labels import remarks_on, seeds_note, span
 from .points import CONFIDENCE, DERIVED, changing, numbers, panels, summarize, text_of
 
 # With this many seeds or fewer, the bootstrap's interval of a median is their range.
@@ -139,7 +139,7 @@ def cautions(points: pd.DataFrame, chart: Chart) -> list[str]:
         remarks.append(f"Points left out because a seed has no finite value: {missing}.")
     if chart.yscale == "log" and (hidden := int((points["median"] <= 0).sum())):
         remarks.append(f"Points at 0 or below, which the logarithmic axis leaves out: {hidden}.")
-    return remarks
+    return remarks + remarks_on(points, drawn=True)
 
 
 def _caption(points: pd.DataFrame, chart: Chart, note: str) -> str:

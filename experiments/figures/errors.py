@@ -29,6 +29,7 @@ class Comparison:
         details: Those of them that the title does not say, in words.
         names: For a name in the tables that holds settings too, its model, and those in words.
         errors: `median`, `min`, `max`, `seeds`, by `model`, `depth`, `parameters`, `metric`, `n`.
+            It has a `note` too, if any run has.
         curves: The same, by `model`, `depth` and `step`.
         refinements: The same for the refinement, if there is one.
         in_context: Whether the models predict labels from the examples in their context.
@@ -163,7 +164,8 @@ def _overview(errors: pd.DataFrame, label: str, subject: str, n: int) -> Exhibit
         row |= {"parameters": one.parameters.iloc[0], "seeds": one.seeds.min()}
         row |= {f"n={size}": medians["rel_rmse", size] for size in sorted({*shown, n})}
         row |= {metric: medians[metric, n] for metric in at_n}
-        rows.append(row | {metric: medians.get((metric, last)) for metric in at_last})
+        row |= {metric: medians.get((metric, last)) for metric in at_last}
+        rows.append(row | ({"note": one.note.fillna("").iloc[0]} if "note" in one else {}))
     method = errors.method[(errors.metric == "w2_output") & (errors.n == n)].max()
     caption = (
         f"{subject}. Medians over the seeds: rel_rmse at n tokens, then {', '.join(at_n)} "

@@ -11,7 +11,7 @@ from .style import literal
 
 # The columns of a table that say how a value came about, and not what it is of.
 _NOT_LABELS = {"run", "seed", "value", "median", "min", "max", "seeds", "contexts", "method"}
-_NOT_LABELS |= {"parameters"}  # It follows from the model's settings.
+_NOT_LABELS |= {"note", "parameters"}  # The latter follows from the model's settings.
 _BAND = "; a band or bar spans their range"
 _NO_BAND = ", so no spread is shown"
 _EQUATION = re.compile(r"(?:^|(?<=, ))([A-Za-zβσρ] [=≥≤] [\d.]+)(?=, |$)")
@@ -27,6 +27,24 @@ def seeds_note(summary: pd.DataFrame) -> str:
     """The sentence that says what a figure's lines and bands are."""
     seeds = span(summary.seeds)
     return f"One seed{_NO_BAND}." if seeds == "1" else f"Median of {seeds} seeds{_BAND}."
+
+
+def noted(table: pd.DataFrame, note: str) -> pd.Series:
+    """Which rows have this in their column `note`."""
+    notes = table["note"] if "note" in table else pd.Series("", table.index)
+    return notes.astype(object).map(lambda text: note in str(text)).astype(bool)
+
+
+def remarks_on(table: pd.DataFrame, drawn: bool, only: str | None = None) -> list[str]:
+    """A sentence for each kind of note in the table, or for `only` one."""
+    copy = "a model that ended as a copy of a shallower one, in one seed or more"
+    sentences = {
+        words.COPY: f"A cross marks {copy}." if drawn else f"A note marks {copy}.",
+        words.NOT_REFINED: "Some runs are not refined, since refinement did not apply.",
+        words.UNSETTLED: f"A search for the worst error {words.UNSETTLED}, and more may be found.",
+    }
+    notes = [only] if only else sentences
+    return [sentences[note] for note in notes if noted(table, note).any()]
 
 
 def for_a_table(caption: str) -> str:

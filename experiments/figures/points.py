@@ -9,7 +9,8 @@ import pandas as pd
 from ..errors import InputError, choices
 from ..settings.chart import Chart
 from ..settings.flat import as_text
-from ..store.results import seed_statistics
+from ..settings.words import UNSETTLED
+from ..store.results import note_over_seeds, seed_statistics
 from .tables import is_number
 
 Values = tuple[str, ...]  # one for each of some columns
@@ -17,7 +18,8 @@ Values = tuple[str, ...]  # one for each of some columns
 CONFIDENCE = 0.95
 # What a run turns out to have, and no setting chooses.
 DERIVED = ("parameters", "seconds")
-_NOT_SETTINGS = ("run", "seed", "metric", "value", "contexts", "method", "training_size", *DERIVED)
+_MEASURED = ("metric", "value", "contexts", "method", "note")
+_NOT_SETTINGS = ("run", "seed", "training_size", *_MEASURED, *DERIVED)
 # A line joins points that agree in these, unless one of them is its axis.
 _KINDS = ("target", "label", "model", "masked", "data.name", "eval.data")
 _OF_JUDGING = ("eval.", "study.")
@@ -113,6 +115,7 @@ def points(table: pd.DataFrame, chart: Chart) -> pd.DataFrame:
         summary[["low", "high"]] = [_interval(values.to_numpy()) for _, values in groups["value"]]
     for place, key in enumerate(key for key in DERIVED if key in rows):
         summary.insert(place, key, groups[key].median().map(text_of))
+    summary["note"] = groups["note"].agg(note_over_seeds)
     summary = summary.reset_index()
     if "depth" in summary:  # The baselines come last.
         summary = summary.sort_values("depth", key=lambda depth: depth == "", kind="stable")
@@ -221,6 +224,8 @@ def _rows(table: pd.DataFrame, chart: Chart) -> pd.DataFrame:
     rows = table[table.metric == chart.y].reset_index(drop=True)
     texts = [key for key in rows if key not in ("value", *DERIVED)]
     rows = rows.assign(**{key: as_texts(rows[key]) for key in texts})
+    notes, methods = (rows.get(key, pd.Series("", rows.index)) for key in ("note", "method"))
+    rows["note"] = notes.mask(methods.str.contains(UNSETTLED), notes + f"; the search {UNSETTLED}")
     name = rows.target
     if "label" in rows:  # The user's own targets are all named custom.
         label = rows.label.where(rows.label != "", name)
@@ -255,7 +260,7 @@ def _require_columns(table: pd.DataFrame, chart: Chart) -> None:
             f"The table has no column {missing[0]}. Give the rows of results.csv, as read_results "
             "and run_sweep return them."
         )
-    known = [key for key in table if key not in ("run", "metric", "value", "contexts", "method")]
+    known = [key for key in table if key not in ("run", *_MEASURED)]
     for key in chart.keys:
         if key == "seconds" and key not in table:
             raise InputError(

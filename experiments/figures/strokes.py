@@ -6,6 +6,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from ..settings import words
+from .labels import noted
+
 Look = dict[str, Any]  # arguments of matplotlib's `plot`
 
 _MOST_MARKERS = 20  # A longer curve has one at every tenth of the panel.
@@ -24,6 +27,7 @@ def curve(axes: Axes, rows: pd.DataFrame, x: pd.Series, look: Look) -> Look:
         return marks(axes, rows, x, look) if len(rows) else level_look
     axes.plot(x, rows["median"], markevery=0.1 if len(rows) > _MOST_MARKERS else None, **look)
     axes.fill_between(x, rows.low, rows.high, **band)
+    _cross_copies(axes, rows, x)
     return look
 
 
@@ -35,4 +39,13 @@ def marks(axes: Axes, rows: pd.DataFrame, x: pd.Series, look: Look) -> Look:
     hollow: Look = {} if look["linestyle"] == "-" else {"mfc": "white"}
     look = hollow | look | {"linestyle": ""}
     axes.plot(x, rows["median"], **look)
+    _cross_copies(axes, rows, x)
     return look
+
+
+def _cross_copies(axes: Axes, rows: pd.DataFrame, x: pd.Series) -> None:
+    """Such a point shows what a shallower model reached, and not what its own size can."""
+    if (is_copy := noted(rows, words.COPY)).any():
+        cross: Look = {"color": "black", "marker": "x", "markersize": 6, "mew": 0.8, "zorder": 3}
+        label = "copy of a shallower model"
+        axes.plot(x[is_copy], rows["median"][is_copy], linestyle="", label=label, **cross)

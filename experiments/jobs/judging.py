@@ -19,6 +19,7 @@ from ..training.ancestry import Ancestry
 from ..training.problem import Problem, build_problem, numerics
 from ..training.selection_data import Halved, halved
 from ..user.arguments import UserCode
+from . import probes
 from .job import NO_STUDY, Job, Study
 
 _OF_ANOTHER_FILE = ("data", "data.path", "data.sheet", "data.equal_rows")
@@ -56,6 +57,10 @@ class Judge:
             group: self._code(group, getattr(config, group), self._saved(run, group))
             for group in ("model", "optimizer")
         }
+        code = {group: files for group, files in by_group.items() if files}
+        with numerics(config):
+            found = probes.of_run(config, problem, code | problem.user_functions, settings)
+        probes.require_unchanged(run, found, ("target", "model", *([] if marks else ["data"])))
         return Job(
             config=config,
             run=run,
@@ -70,7 +75,7 @@ class Judge:
             asked=[],
             problem=problem,
             study=self._study,
-            code={group: code for group, code in by_group.items() if code},
+            code=code,
             study_code=None,
             ancestry=ancestry,
         )

@@ -17,16 +17,19 @@ from ..settings import identity
 from ..settings.components import Component, build, user_code
 from ..settings.config import Config, Refine
 from ..store.record import target_label
+from ..store.revisions import Probe, Revisions, with_revisions
 from ..store.rundir import RunDir
 from ..system.caching import cached
 from ..training.ancestry import Ancestry
 from ..training.learner import Learner, learner_for
 from ..training.origin import Origin, read_origin
 from ..training.problem import Problem, build_problem, numerics
+from ..training.processes import lead
 from ..training.selection_data import Halved, halved
 from ..user import arguments
 from ..user.arguments import UserCode
 from ..user.function import UserFunction
+from . import probes
 from .job import NO_STUDY, Job, Study
 
 Relocate = Callable[[Config], Config]
@@ -36,17 +39,22 @@ class _StepAside(Exception):
     """Why a default refinement does not apply."""
 
 
-def plan(configs: Sequence[Config], relocate: Relocate | None = None) -> list[Job]:
+def plan(
+    configs: Sequence[Config], relocate: Relocate | None = None, known: Sequence[Probe] = ()
+) -> list[Job]:
     """A job for each distinct run and evaluation. Reads the user's files, and writes nothing."""
-    return Planner(relocate).plan(configs)
+    return Planner(relocate, known).plan(configs)
 
 
 class Planner:
     """Makes jobs that share what they can. It reads each of the user's files only once."""
 
-    def __init__(self, relocate: Relocate | None = None) -> None:
-        """`relocate` points a config to copies of the user's files."""
-        self._relocate = relocate
+    def __init__(self, relocate: Relocate | None = None, known: Sequence[Probe] = ()) -> None:
+        """`relocate` points a config to copies of the user's files.
+
+        `known` are the probes of the user's functions, if another process has planned these jobs.
+        """
+        self._relocate, self._known = relocate, known
         self.notes: list[str] = []
         self._own_code_obstacles: dict[tuple[Problem, Learner], str | None] = {}
 
@@ -58,7 +66,9 @@ class Planner:
             jobs = self._jobs(configs)
         except _StepAside as reason:
             self._note(f"this sweep is not refined, since {reason} to refine it.")
-            jobs = self._jobs([config.without_default_refinement() for config in configs])
+            jobs = self._jobs(
+                [config.without_default_refinement(str(reason)) for config in configs]
+            )
         planned = {job.run.path for job in jobs}
         for parent in (job.shallower for job in jobs):
             if parent and parent.run.path not in planned and not parent.run.finished:
@@ -116,6 +126,9 @@ class Planner:
         stored = given.model_dump(mode="json")
         contents = problem.source.contents
         settings = identity.run_settings(stored, code, contents, origin.name if origin else None)
+        found = probes.of_run(config, problem, code, settings) if study.trains else {}
+        found = {group: self._revisions(config.folder).numbered(p) for group, p in found.items()}
+        settings = with_revisions(settings, found)
         standard = identity.eval_settings(stored, halved=isinstance(problem, Halved))
         evaluations = [standard]
         if type(study) is not Study:
@@ -133,6 +146,7 @@ class Planner:
             target_label=target_label(config.target, settings),
             code_names={group: files.name for group, files in code.items()},
             trains=study.trains,
+            probes=found,
             given=given,
             asked=[],
             problem=problem,
@@ -190,6 +204,14 @@ class Planner:
     def _ancestry(self, paths: Sequence[Path], data: Component) -> Ancestry:
         # The run in train.init has been read by now, so only the other can be at fault.
         return Ancestry([read_origin(path, "train.keep_unseen").run for path in paths], data)
+
+    @cached
+    def _revisions(self, folder: Path) -> Revisions:
+        def stored() -> list[Probe]:
+            runs = map(RunDir, sorted(folder.glob("runs/*")))
+            return [probe for run in runs for probe in run.probes().values()]
+
+        return Revisions([*self._known, *lead(stored)])
 
     @cached
     def _code(self, group: str, component: Component) -> UserCode | None:

@@ -28,17 +28,11 @@ def of_run(config: Config, learner: Learner) -> str | None:
             f"a model has {learner.parameters:,} parameters, and refine.max_parameters is "
             f"{config.refine.max_parameters:,}. Raise that"
         )
-    if (device := _device(config)) not in ("cpu", "gpu"):
-        return f"it needs float64, which a {device.upper()} lacks. Use a CPU or a GPU"
     return None
 
 
 def of_data(problem: Problem) -> str | None:
     return "it follows no curriculum. Set data.curriculum=null" if problem.curriculum else None
-
-
-def _device(config: Config) -> str:
-    return jax.default_backend() if config.accelerator == "any" else config.accelerator
 
 
 def of_own_code(config: Config, problem: Problem, learner: Learner) -> str | None:

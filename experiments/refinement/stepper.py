@@ -10,6 +10,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Float
 
+from uat_jax.arrays import float64
 from uat_jax.refinement import Pace, gauss_newton, spread
 from uat_jax.refinement.gauss_newton import State, in_float64
 
@@ -53,13 +54,15 @@ class Stepper:
         self, state: State, batches: Example, pace: Pace, first: int, count: int, steps: int
     ) -> State:
         """`count` steps from `first` on, of a schedule of `steps`."""
-        with jax.enable_x64(True):
-            return jax.device_get(self.scan(state, batches, pace, first, count, steps)[0])
+        with float64():
+            return jax.device_get(
+                self.scan(state, _on_the_host(batches), pace, first, count, steps)[0]
+            )
 
     def squares(self, position: Position, batches: Example) -> Float[np.ndarray, "steps examples"]:
         """The squared errors at a position. Steps of length 0 cost less than another program."""
-        count, still = len(batches.y), PACES["still"]
-        with jax.enable_x64(True):
+        batches, count, still = _on_the_host(batches), len(batches.y), PACES["still"]
+        with float64():
             return np.asarray(self.scan(at_rest(position), batches, still, 0, count, count)[1])
 
     def _scan(
@@ -82,6 +85,11 @@ class Stepper:
 
 
 stepper_for = cached(Stepper)
+
+
+def _on_the_host(batches: Example) -> Example:
+    """A TPU has no float64, so its host's CPU takes the steps."""
+    return jax.device_get(batches) if jax.default_backend() == "tpu" else batches
 
 
 def at_rest(position: Any) -> State:

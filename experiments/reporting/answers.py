@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from ..figures import tables
-from ..figures.labels import split
+from ..figures.labels import noted, split
 from ..figures.points import as_texts, grouped, numbers, points, telling, text_of
 from ..settings import words
 from ..settings.chart import Chart
@@ -45,6 +45,24 @@ class Measured:
         for version, part in zip(versions, parts, strict=True):
             part.insert(0, "details", version.partition("-")[2])
         return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+
+    def remarks(self) -> list[str]:
+        """What changes the meaning of the other sentences' numbers."""
+        if not recorded_runs(self.folder):
+            return []
+        rows = self._results
+        searches = rows[rows.metric == "worst_error"]
+        unsettled = searches[searches.method.astype(str).str.contains(words.UNSETTLED)]
+        groups = {
+            "ended as a copy of a shallower model": rows[noted(rows, words.COPY)],
+            "had no refinement, which did not apply": rows[noted(rows, words.NOT_REFINED)],
+            f"had a search for the worst error that {words.UNSETTLED}": unsettled,
+        }
+        return [
+            f"{group.run.nunique()} of {rows.run.nunique()} runs {what}."
+            for what, group in groups.items()
+            if len(group)
+        ]
 
     def trend(self, metric: str, x: str, where: Mapping[str, Any] | None = None) -> str:
         """A metric's median at both ends of a setting. `where` applies if some row meets it."""

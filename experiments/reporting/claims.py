@@ -135,7 +135,8 @@ CLAIMS = {name: claim for part in PARTS.values() for name, claim in part.items()
 def answer(folder: Path) -> list[str]:
     """The sentences that answer the question of the experiment in this folder."""
     claim = CLAIMS.get(folder.name)
-    return list(filter(None, (claim.answer if claim else _with_depth)(Measured(folder))))
+    measured = Measured(folder)
+    return [*filter(None, (claim.answer if claim else _with_depth)(measured)), *measured.remarks()]
 
 
 def ordered(names: Sequence[str]) -> dict[str, list[str]]:

@@ -10,13 +10,14 @@ from ..store.record import Record
 from ..store.view import View
 from . import sweep_charts
 from .comparisons import comparisons
+from .remarks import Remarks
 
 
 class Contents:
     """Reads the runs once, for the figures of each width. The `notes` come last."""
 
     def __init__(self, jobs: Sequence[Record], notes: Sequence[Exhibit]) -> None:
-        self._jobs, self._notes = jobs, notes
+        self._jobs, self._notes, self._remarks = jobs, notes, Remarks(jobs)
         standard = [job for job in jobs if job.config.error_figures]
         self._comparisons = list(comparisons(standard))
         self._charts = sweep_charts.own(jobs)
@@ -25,6 +26,10 @@ class Contents:
 
     def exhibits(self, narrow: bool = False) -> Iterator[tuple[str, Exhibit]]:
         """Every figure and table, with the settings that tell it from others of its name."""
+        yield from ((variant, self._remarks.added_to(e)) for variant, e in self._results(narrow))
+        yield from (("", note) for note in self._notes)
+
+    def _results(self, narrow: bool) -> Iterator[tuple[str, Exhibit]]:
         yield from (("", exhibit) for exhibit in sweep_charts.exhibits(self._charts, narrow))
         for comparison in self._comparisons:
             yield from ((comparison.variant, exhibit) for exhibit in error_exhibits(comparison))
@@ -33,7 +38,6 @@ class Contents:
             for variant, members in groups(studied, _study(studied[0]).separates):
                 exhibits = _study(members[0]).exhibits(View(members, variant))
                 yield from ((variant, exhibit) for exhibit in exhibits)
-        yield from (("", note) for note in self._notes)
 
 
 def _study(record: Record) -> Study:

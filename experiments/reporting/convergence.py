@@ -1,4 +1,4 @@
-"""What each run's training cost, and whether it was still improving at its end."""
+"""What each run's training cost, and whether more of it would help."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,52 +11,82 @@ from ..figures import Exhibit
 from ..store import results
 from ..store.record import Record
 
+_COLUMNS = ["first_order", "refined", "start", "steps", "seconds", "last_gain", "status", "note"]
 _IMPROVING = 1.1  # the least gain that counts
-_COLUMNS = ["first_order", "refined", "start", "steps", "seconds", "last_gain", "improving"]
+_ROUNDING = 100  # An error of fewer times the float type's epsilon cannot fall much further.
+_AGREEMENT = 1.02  # of the errors that independent starts reach
+_LONG_LEG = 100  # steps. Shorter legs may agree only because none has got anywhere.
 
 
 def convergence(jobs: Sequence[Record]) -> list[Exhibit]:
-    """A table with a row for each run, if any run is refined."""
-    trained = {job.run.path.name: job for job in jobs if job.trains and job.parameters}
-    if not any(job.config.refines for job in trained.values()):
-        return []
+    """A table with a row for each trained run."""
+    trained = {job.run.path: job for job in jobs if job.trains and job.parameters}
     entries = []
-    for name, job in trained.items():
+    for path, job in trained.items():
         try:
-            row = _refined(job.run.refinement()) if job.config.refines else _plain(job.run.curve())
+            row = assess(job.run.curve(), _log(job), job.config.x64)
         except DamagedFile as error:
             warn(f"the table of convergence leaves a run out. {error}")
             continue
-        row |= {"seconds": round(job.run.cost), "improving": row["last_gain"] > _IMPROVING}
-        entries.append((name, job.settings, [row]))
+        row |= {"seconds": round(job.run.cost), "note": job.run.note()}
+        entries.append((path.name, job.settings, [row]))
+    if not entries:
+        return []
+
     table = results.table(entries, _COLUMNS).drop(columns="run").astype({"steps": "Int64"})
-    improving = int(table.improving.sum())
+    counts = [(table.status == status).sum() for status in ("improving", "converged", "unknown")]
     caption = (
-        f"Convergence: {improving} of {len(table)} runs were still improving at their end. "
-        "More steps would lower such a run's error. first_order and "
-        "refined are the relative RMSE on validation contexts, and start is the one that went on. "
-        "steps counts all starts, and seconds also first-order training and any run that was "
-        "grown. last_gain is the factor by which the last leg of "
-        "refinement lowered the error, or else the last fifth of training."
-    )
-    return [Exhibit("convergence", caption, table)]
+        "Convergence: of {} runs, {} were still improving at their end, {} had converged, and of "
+        "{} it is unknown. Unless a run has converged, more steps may lower its error. last_gain "
+        "is the factor by which the last fifth of first-order training lowered the error"
+    ).format(len(table), *counts)
+    if table.refined.isna().all():
+        table = table.drop(columns=["first_order", "refined", "start", "steps"])
+    else:
+        caption += (
+            ", or the last leg of refinement if refinement helped. first_order and refined are the "
+            "relative RMSE on validation contexts, and start is the one that went on. steps counts "
+            "all starts, and seconds also first-order training and any run that was grown"
+        )
+    table = table if table.note.any() else table.drop(columns="note")
+    return [Exhibit("convergence", f"{caption}.", table)]
 
 
-def _refined(log: pd.DataFrame) -> dict[str, Any]:
-    errors, starts = log.validation, log[log.start != "best"]
-    with np.errstate(all="ignore"):
-        gain = errors[log.leg < log.leg.max()].min() / errors.min()
-    return {
-        "first_order": errors.iloc[0],
-        "refined": errors.min(),
-        "start": starts.start[starts.validation.idxmin()],
-        "steps": log.step.max(),
-        "last_gain": gain,
-    }
+def _log(job: Record) -> pd.DataFrame | None:
+    return job.run.refinement() if job.config.refines else None
 
 
-def _plain(curve: pd.DataFrame) -> dict[str, Any]:
+def assess(curve: pd.DataFrame, log: pd.DataFrame | None, x64: bool) -> dict[str, Any]:
+    """A run's row, from its curve.csv and its refinement.csv.
+
+    A curve that flattens proves nothing, since every schedule ends in steps of length 0. A run has
+    converged only if its error is at rounding, or if independent starts end at the same error.
+    """
     fifth = max(1, len(curve) // 5)
-    before, last = curve.rel_rmse[-2 * fifth : -fifth], curve.rel_rmse[-fifth:]
+    error = curve.rel_rmse[-fifth:].median()
+    row: dict[str, Any] = {"last_gain": _gain(curve.rel_rmse[-2 * fifth : -fifth].median(), error)}
+    if log is not None:
+        errors, starts = log.validation, log[log.start != "best"]
+        error = errors.min()
+        row |= {"first_order": errors.iloc[0], "refined": error, "steps": log.step.max()}
+        row["start"] = starts.start[starts.validation.idxmin()]
+        if errors.iloc[0] > _IMPROVING * error:
+            row["last_gain"] = _gain(errors[log.leg < log.leg.max()].min(), error)
+
+    if log is not None and _starts_agree(log):
+        return row | {"status": "converged"}
+    if error < _ROUNDING * np.finfo(np.float64 if x64 else np.float32).eps:
+        return row | {"status": "converged"}
+    return row | {"status": "improving" if row["last_gain"] > _IMPROVING else "unknown"}
+
+
+def _starts_agree(log: pd.DataFrame) -> bool:
+    """Whether two new random starts reached the error that all the later steps could not lower."""
+    new = log.assign(steps=log.step.diff())[log.start.str.isdigit()].groupby("leg")
+    has_reached = new.validation.min() < _AGREEMENT * log.validation.min()
+    return bool((has_reached & (new.steps.sum() >= _LONG_LEG)).sum() >= 2)
+
+
+def _gain(before: float, after: float) -> float:
     with np.errstate(all="ignore"):
-        return {"last_gain": np.divide(before.median(), last.median())}
+        return float(np.divide(before, after))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import pandas as pd
 
@@ -82,11 +83,11 @@ def _problem_first(summary: pd.DataFrame) -> list[str]:
 
 def _table(jobs: Sequence[Record], columns: Sequence[str]) -> pd.DataFrame:
     """The jobs' rows of results.csv, under this command's settings and labels."""
-    runs: dict[str, results.StoredRun] = {}
+    runs: dict[Path, results.StoredRun] = {}
     for job in (job for job in jobs if job.trains):
-        if (name := job.run.path.name) not in runs:
+        if (path := job.run.path) not in runs:
             manifest = job.run.manifest() | {"settings": job.settings}
-            runs[name] = results.StoredRun(job.run, manifest, {})
-        runs[name].evaluations.update(zip(job.evaluations, job.findings, strict=True))
+            runs[path] = results.StoredRun(job.run, manifest, {})
+        runs[path].evaluations.update(zip(job.evaluations, job.findings, strict=True))
     table = results.of_runs(list(runs.values()), columns)
     return table.assign(label=table.run.map({job.run.path.name: job.target_label for job in jobs}))

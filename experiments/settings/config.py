@@ -170,6 +170,8 @@ class Config(_Section):
     error_figures: bool
     refine: Refine = Refine()
     figures: dict[str, dict[str, Any] | None] = {}
+    # No setting: why a default refinement was left out.
+    not_refined: str = Field("", exclude=True)
 
     @property
     def charts(self) -> dict[str, Chart]:
@@ -193,8 +195,10 @@ class Config(_Section):
     def refines_by_default(self) -> bool:
         return self.refines and not self.refine.required
 
-    def without_default_refinement(self) -> "Config":
-        return self.model_copy(update={"refine": Refine()}) if self.refines_by_default else self
+    def without_default_refinement(self, reason: str) -> "Config":
+        """`reason` ends in its remedy, as in "a model is too large. Lower its size"."""
+        changes = {"refine": Refine(), "not_refined": reason}
+        return self.model_copy(update=changes) if self.refines_by_default else self
 
     @property
     def grows(self) -> bool:

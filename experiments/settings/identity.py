@@ -50,6 +50,7 @@ VERSIONS = ("eval._version_", "study._version_")
 # Keys that describe a run's or an evaluation's files and code, and that no user sets.
 DIGESTS = (
     *(f"{group}.source" for group in ("target", "data", "model", "optimizer")),
+    *(f"{group}._revision_" for group in ("target", "data", "model", "optimizer", "loss")),
     "data.contents",
     "train.loss_source",
     "eval.data_digest",

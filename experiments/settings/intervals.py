@@ -17,6 +17,8 @@ from .flat import flatten
 from .limits import check_run_count
 from .overrides import quote
 
+_WHY_NOT_REFINED = "it is a search. Set refine=gauss_newton"
+
 
 class Search:
     """Each trial is the whole sweep, with one value for each interval."""
@@ -56,8 +58,8 @@ class Search:
         # Trials must compare, and a default refinement might apply to only some of them.
         if any(config.refines_by_default for config in asked) and not self._noted:
             self._noted = True
-            print("note: a search is not refined. Set refine=gauss_newton to refine it.")
-        configs = [config.without_default_refinement() for config in asked]
+            print(f"note: this sweep is not refined, since {_WHY_NOT_REFINED} to refine it.")
+        configs = [config.without_default_refinement(_WHY_NOT_REFINED) for config in asked]
         selects = [c.select.model_copy(update={"keys": (*c.select.keys, *values)}) for c in configs]
         return [c.model_copy(update={"select": s}) for c, s in zip(configs, selects, strict=True)]
 

@@ -5,6 +5,9 @@ from typing import Any
 
 from .flat import as_text
 
+# What the columns `note` and `method` may say of a result.
+COPY, NOT_REFINED, UNSETTLED = "a copy of depth", "not refined", "did not settle"
+
 _MODELS = {
     "bias": "bias attention",
     "bigbird": "BigBird",
@@ -54,7 +57,7 @@ _METRICS = {
     "w2_output": "W₂ between the outputs",
     "witness_error": "error at the twins",
     "worst_error": "worst error found",
-    "worst_float32_error": "worst error found in float32",
+    "worst_float64_error": "worst error found in float64",
 }
 _SETTINGS = {
     "data.dim": "dimension",

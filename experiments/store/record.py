@@ -1,13 +1,14 @@
 """What tables, figures and `status` know of a run and its evaluations."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 from ..settings.config import Config
 from ..settings.flat import Settings
 from ..settings.identity import OFF
+from .revisions import Probe
 from .rundir import RunDir
 
 
@@ -21,6 +22,7 @@ class Record:
         cases: The cases of the experiment that the run serves.
         typical_size: The evaluated size that stands for the training size.
         code_names: The names of the user's functions, by the group that has them.
+        probes: Their values on fixed inputs, by group.
         trains: False if the study needs no trained model, so that the run has no folder.
         loaded: The content of the evaluations, if it has been read already.
     """
@@ -34,6 +36,7 @@ class Record:
     typical_size: int
     target_label: str
     code_names: dict[str, str]
+    probes: dict[str, Probe] = field(default_factory=dict)
     trains: bool = True
     loaded: Sequence[dict[str, Any]] = ()
 

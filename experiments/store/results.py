@@ -1,6 +1,7 @@
 """Tables, made from the run folders alone."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,12 +16,13 @@ from ..settings.identity import OTHER_DATA
 from . import status
 from .grouping import varying
 from .record import target_label
+from .revisions import Revisions, with_revisions
 from .rundir import RunDir
 
 MEASURED = ("n", "metric", "value", "contexts", "method")
 _NAMED = {"target.name": "target", "model.name": "model", "model.depth": "depth", "seed": "seed"}
 # These come last, so that the columns of the first release keep their places.
-_LAST = [OTHER_DATA, "parameters", "label", "training_size"]
+_LAST = [OTHER_DATA, "parameters", "label", "training_size", "note"]
 
 
 class StoredRun(NamedTuple):
@@ -70,6 +72,7 @@ def of_runs(runs: Sequence[StoredRun], always: Sequence[str] = ()) -> pd.DataFra
         if not by_name:
             continue
         about = {"parameters": manifest["parameters"], "label": _label(run, manifest["settings"])}
+        about["note"] = run.note()
         if "seconds" in always:
             about["seconds"] = run.cost
         for evaluation in by_name.values():
@@ -128,9 +131,11 @@ def read_runs(
     """
     runs: dict[str, StoredRun] = {}
     spellings: dict[str, Settings] = {}
+    revisions = Revisions()
     for run in map(RunDir, paths):
         try:
             manifest = run.manifest()
+            probes = run.probes()
             names = only[str(run.path)] if only else None
             evaluations = run.evaluations(names) if manifest.get("status") == "finished" else {}
         except InputError as error:
@@ -140,7 +145,10 @@ def read_runs(
             if run.checkpoints.has_model:
                 warn(f"results.csv leaves a run out. {run.path / 'manifest.json'} is missing.")
             continue
-        if "data.contents" in (settings := manifest["settings"]):
+        # Two folders may give one number to two revisions of a function.
+        probes = {group: revisions.numbered(probe) for group, probe in probes.items()}
+        settings = manifest["settings"] = with_revisions(manifest["settings"], probes)
+        if "data.contents" in settings:
             # The same data is one setting, wherever its file lay.
             data = {key: value for key, value in settings.items() if key.startswith("data.")}
             settings.update(spellings.setdefault(canonical(identity.hashed(data)), data))
@@ -179,12 +187,25 @@ def seed_statistics(values: SeriesGroupBy) -> pd.DataFrame:
     return statistics
 
 
+def note_over_seeds(notes: pd.Series) -> str:
+    """The seeds' notes as one, such as `a copy of depth 4 in 2 of 3 seeds`."""
+    counts = Counter(part for note in notes for part in note.split("; ") if part)
+    return "; ".join(
+        note if count == len(notes) else f"{note} in {count} of {len(notes)} seeds"
+        for note, count in counts.items()
+    )
+
+
 def over_seeds(results: pd.DataFrame) -> pd.DataFrame:
     """The `seed_statistics` of the rows that differ in nothing but the seed."""
     results = results if "method" in results else results.assign(method="")
-    keys = [c for c in results if c not in ("run", "seed", "value", "method")]
+    keys = [c for c in results if c not in ("run", "seed", "value", "method", "note")]
     groups = results.groupby(keys, dropna=False, sort=False)
-    summary = seed_statistics(groups["value"]).assign(method=groups["method"].max()).reset_index()
+    summary = seed_statistics(groups["value"])
+    summary["method"] = groups["method"].unique().map(lambda methods: " | ".join(map(str, methods)))
+    if "note" in results:
+        summary["note"] = groups["note"].agg(note_over_seeds)
+    summary = summary.reset_index()
     if "n" in summary and summary.n.hasnans:  # Grouping made floats of the sizes beside a blank.
         summary["n"] = pd.Series([int(n) if n % 1 == 0 else n for n in summary.n], dtype=object)
     return summary

@@ -1,6 +1,7 @@
 """One run's folder. docs/run-folders.md describes the format."""
 
 import hashlib
+import math
 import shutil
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,9 +15,11 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from ..errors import DamagedFile, InputError, warn
+from ..settings import words
 from ..system import files
 from . import migrations, schemas
 from .checkpoints import Checkpoints
+from .revisions import Probe
 
 # Raise it, with a migration, when a release changes what a run folder holds.
 FORMAT = 2
@@ -230,15 +233,48 @@ class RunDir:
 
     def add_case(self, case: str) -> None:
         """Notes a case that the run serves. config.yaml names only the first."""
-        path = self.path / "cases" / f"{hashlib.sha256(case.encode()).hexdigest()[:12]}.json"
-        try:
-            files.read_json(path)
-        except (FileNotFoundError, DamagedFile):
-            files.write_json(path, case)
+        self._add(f"cases/{hashlib.sha256(case.encode()).hexdigest()[:12]}.json", case)
 
     def cases(self) -> list[str]:
         paths = (self.path / "cases").glob("*.json")
         return sorted(files.read_json(path, "Repeat its command.") for path in paths)
+
+    def add_facts(self, probes: dict[str, Probe], why_not_refined: str) -> None:
+        """Notes what planning has found, even in a run that an earlier command has finished."""
+        for name, fact in (("functions.json", probes), ("not_refined.json", why_not_refined)):
+            if fact:
+                self._add(name, fact)
+
+    def probes(self) -> dict[str, Probe]:
+        """The values of the user's functions on fixed inputs, by group."""
+        return self._fact("functions.json") or {}
+
+    def why_not_refined(self) -> str:
+        """Why a command left its default refinement out, if one did."""
+        return self._fact("not_refined.json") or ""
+
+    def note(self) -> str:
+        """What the run's settings do not say of its results. It must be finished."""
+        if self.why_not_refined():
+            return words.NOT_REFINED
+        settings = self.manifest()["settings"]
+        if (settings.get("refine.grow_from") or math.inf) < settings.get("model.depth", 0):
+            with suppress(DamagedFile):  # The table of convergence names the file.
+                log = self.refinement()
+                if log.pace[log.validation.idxmin()] == "still":
+                    return f"{words.COPY} {settings['refine.grow_from']}"
+        return ""
+
+    def _add(self, name: str, content: Any) -> None:
+        try:
+            files.read_json(self.path / name)
+        except (FileNotFoundError, DamagedFile):
+            files.write_json(self.path / name, content)
+
+    def _fact(self, name: str) -> Any:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return files.read_json(self.path / name, "Delete it, and repeat its command.")
+        return None
 
     def _validation(self, name: str) -> Path:
         return self.path / "validations" / f"{name}.json"

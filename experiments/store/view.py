@@ -40,6 +40,9 @@ class View:
         if "parameters" in always:
             counts = {job.run.path.name: job.parameters for job in self.jobs if job.trains}
             table.insert(list(table).index("depth") + 1, "parameters", table.run.map(counts))
+        notes = {job.run.path.name: job.run.note() for job in self.jobs if job.trains}
+        if any(notes.values()):
+            table["note"] = table.run.map(notes)
         return results.over_seeds(table)
 
     def table(self, name: str, *always: str) -> pd.DataFrame:

@@ -12,8 +12,9 @@ from uat_jax import Measure
 from uat_jax.analysis import fit_rate
 
 from ..errors import RunError
-from ..figures.labels import series
+from ..figures.labels import noted, series
 from ..jobs.job import Job
+from ..settings import words
 from ..training.evaluate import Answers, Exam, in_pieces
 from ..training.problem import STUDY, Example, stream
 
@@ -59,8 +60,13 @@ def rms(differences: np.ndarray) -> float:
 
 
 def rates(summary: pd.DataFrame, x: str, *ignored: str) -> pd.DataFrame:
-    """The exponent of each series' medians against x, with its 95% interval."""
+    """The exponent of each series' medians against x, with its 95% interval.
+
+    A copy of a shallower model says nothing of its own size, so such a point is left out.
+    """
     summary = summary[np.isfinite(summary[x].astype(float))]
+    if x in ("depth", "parameters"):
+        summary = summary[~noted(summary, words.COPY)]
     fits = [
         (label, *fit_rate(rows[x].astype(float), rows["median"])[:3], len(rows))
         for label, rows in series(summary, x, *ignored)

@@ -37,7 +37,10 @@ class Precision(WorstCase):
 
         errors = errors.drop(columns=["n", "contexts", "method"])
         yield Exhibit("precision_errors", caption, errors.sort_values("metric", kind="stable"))
-        caption = f"{view.subject}: each error's exponent in the depth, with its 95% interval."
+        caption = (
+            f"{view.subject}: each error's exponent in the depth, with its 95% interval. No fit "
+            "holds a copy of a shallower model."
+        )
         yield Exhibit("depth_rates", caption, rates(errors, "depth"))
         refined = [job for job in view.jobs if job.config.refines]
         yield witness_exhibit(View(refined or view.jobs, view.variant))

@@ -29,6 +29,7 @@ _AXES = {
     "head_size": ("model.key_dim", "head size"),
     "width": ("model.width", "width"),
 }
+_OTHER_CASES = ("norms", "time_marginal")
 _TIMES = (-1, *4.0 ** np.arange(-4, 1))
 
 
@@ -63,8 +64,8 @@ class Scaling(Study):
     def exhibits(self, view: View) -> Iterator[Exhibit]:
         tables = []
         for case, (x, label) in _AXES.items():
-            if (part := view.case(case)).jobs:
-                key = "model.depth" if x == "depth" else x
+            key = "model.depth" if x == "depth" else x
+            if (part := _along(view, case, key)).jobs:
                 errors = part.metrics("masked", "data.dim", key, "parameters")
                 n, of_study = part.jobs[0].typical_size, errors.filter(regex=r"^(study|eval)\.")
                 errors = errors[(errors.metric == "rel_rmse") & (errors.n == n)]
@@ -72,7 +73,10 @@ class Scaling(Study):
                 yield _error_figure(part, case, errors, x, label)
                 tables.append(errors.assign(case=case))
                 if case == "depth":
-                    caption = "The exponent of rel_rmse in the depth, with its 95% interval."
+                    caption = (
+                        "The exponent of rel_rmse in the depth, with its 95% interval. No fit "
+                        "holds a copy of a shallower model."
+                    )
                     yield Exhibit("depth_rates", caption, rates(errors, "depth"))
         if tables:
             table = pd.concat(tables)
@@ -82,6 +86,15 @@ class Scaling(Study):
         for name, figure in (("norms", _norms_figure), ("time", _time_figure)):
             if (part := view.having(name)).jobs:
                 yield figure(part)
+
+
+def _along(view: View, case: str, key: str) -> View:
+    """The case's runs. A sweep without these cases is drawn against each size that it varies."""
+    cases = {name for job in view.jobs for name in job.cases}
+    if not cases.isdisjoint([*_AXES, *_OTHER_CASES]):
+        return view.case(case)
+    is_varied = len({job.settings[key] for job in view.jobs if key in job.settings}) > 1
+    return view if is_varied or case == "depth" else View([], view.variant)
 
 
 def _token_norms(model: MeasureTransformer, batch: Measure) -> Float[jax.Array, "batch n layers"]:

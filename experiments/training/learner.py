@@ -84,7 +84,7 @@ class Learner:
 
     def __init__(self, problem: Problem, recipe: Recipe) -> None:
         make_optimizer = builder("optimizer", recipe.optimizer, code=recipe.code.get("optimizer"))
-        optimizer = make_optimizer(steps=recipe.steps)
+        self.optimizer = optimizer = make_optimizer(steps=recipe.steps)
         sizes, code = (problem.d, problem.d_out), recipe.code.get("model")
         make = model_builder(recipe.model, recipe.append_time, *sizes, code=code)
         self._problem, self._recipe = problem, recipe

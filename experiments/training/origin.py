@@ -14,7 +14,7 @@ from .problem import Problem
 from .saving import trained_params
 
 # These may differ, since they change neither the weights' shapes nor what they mean.
-_FREE = ("model.name", "model.method", "model.source", "model.function")
+_FREE = ("model.name", "model.method", "model.source", "model.function", "model._revision_")
 
 
 class Origin(NamedTuple):

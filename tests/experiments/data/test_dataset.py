@@ -22,7 +22,6 @@ def dataset(masked=False, whole=True, **fields):
 
 def rows(source, mu):
     """The rows in each context of a batch, found by undoing the stored scaling."""
-    assert np.abs(mu.points).max() <= 1
     values = np.asarray(mu.points)[..., 0] * source.scaling["radius"] + source.scaling["center"]
     return [v[w > 0].round().astype(int) for v, w in zip(values, mu.weights, strict=True)]
 
@@ -41,6 +40,7 @@ def test_held_out_tokens_are_never_trained_on(masked, whole):
         for n in source.sizes([4, 4096], 4096)
         for row in np.concatenate(rows(source, source.held_out(KEY, n, 100)))
     }
+    assert np.abs(source._train.atoms.points).max() == 1
     assert not trained & judged
     assert trained | judged == set(range(sum(SIZES)))
     if masked:
