@@ -1,11 +1,18 @@
 """Contexts in .npz and .npy files."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from ..errors import InputError
+from .contexts import is_named_like_ids, looks_like_ids
 from .tokens import Tokens, label_note
+
+_SAVE = (
+    "Save it as np.savez(file, points=...), of the shape [contexts, tokens, coordinates], with "
+    "weights=... (0 for padding) and times=... if you have them."
+)
 
 
 def read_arrays(
@@ -21,12 +28,12 @@ def read_arrays(
     """
     arrays = {name.casefold(): array for name, array in arrays.items()}
     unknown = sorted(set(arrays) - {"points", "weights", "times", "labels"})
-    if "points" not in arrays or {"weight", "time"} & set(unknown):
-        raise InputError(
-            f"it holds the arrays {', '.join(arrays)}. Save it as np.savez(file, points=...), "
-            "with weights=... and times=... if you have them."
-        )
+    if "points" not in arrays:
+        raise InputError(f"it holds the arrays {', '.join(arrays)}. {_SAVE}")
     points = arrays["points"]
+    for name in unknown:
+        if _may_matter(name, np.asarray(arrays[name]), points):
+            raise InputError(f"the array {name} may hold contexts, weights or times. {_SAVE}")
     if points.ndim not in (2, 3) or points.size == 0:
         raise InputError(
             f"points has the shape {points.shape}. It must be [contexts, tokens, coordinates], or "
@@ -76,6 +83,16 @@ def read_arrays(
         tokens.contexts = np.repeat(np.arange(shape[0]), shape[1])
         tokens.labels = [str(i) for i in range(shape[0])]
     return tokens
+
+
+def _may_matter(name: str, array: np.ndarray, points: np.ndarray) -> bool:
+    """Whether to ignore this array might give a wrong result that looks right."""
+    if name in ("weight", "time", "lengths"):
+        return True
+    if array.shape != points.shape[:-1] or not array.size:
+        return False
+    groups = array.ndim == 1 and (is_named_like_ids(name) or looks_like_ids(array))
+    return groups or bool(re.fullmatch(r"timestamps?|valid|(.*_)?masks?", name))
 
 
 def _labels(labels: np.ndarray | None, shape: tuple[int, ...]) -> np.ndarray:

@@ -8,8 +8,24 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError, choices
+from .contexts import (
+    check_names,
+    context_numbers,
+    integers_group_rows,
+    is_named_like_ids,
+    text_groups_rows,
+)
 from .layout import Table, TableOptions, fold
-from .numbers import MISSING, NUMBER, all_match, decimal_mark, matches, read_numbers, refuse
+from .numbers import (
+    MISSING,
+    NUMBER,
+    all_match,
+    booleans_as_digits,
+    decimal_mark,
+    matches,
+    read_numbers,
+    refuse,
+)
 from .times import TIME_OF_DAY, read_times
 from .tokens import Tokens, label_note
 
@@ -20,7 +36,6 @@ _LOOKALIKES = {
     "time": r"(times?|timestamps?|date|datetime)([ _(\[].*)?",
 }
 _INDEX = r"|unnamed: \d+|__index_level_\d+__|level_0|index|idx|row[ ._]?(names?|id|num\w*|no)?"
-_ID = r".*[a-z]I[dD]|(?i:(.*[ ._-])?id([ ._-].*)?|(context|ctx|subject|user|group|sample).?(id|no))"
 _COUNTER = r"X(\.\d)?|\.\.\.1|(?i:i|n|no\.?|nr\.?|num|number|obs|line)"
 _DAY = r"(date|datum|fecha)([ _(\[].*)?|day|doy|year"
 _SUMMARY = r"(?i:(grand )?totals?:?|sum|summe|gesamt|mean|average)"
@@ -50,15 +65,15 @@ def to_tokens(table: Table, options: TableOptions, timed: bool, labelled: bool =
     if time is not None and (joined := _with_date(time, rest, options.date_format)) is not None:
         time = roles["time"] = joined
         rest = [column for column in rest if fold(column.name) != "date"]
-    elif time is not None and timed and all_match(time.head(1), TIME_OF_DAY):
-        notes.append("read the times as those of one day, since no column is called date")
     used = {role: c for role, c in roles.items() if c is not None and (timed or role != "time")}
     notes += [f"the column {column.name!r} gives the {role}s" for role, column in used.items()]
+    unfilled = [role for role, column in roles.items() if column is None]
+    contexts, context_names = (None, []) if context is None else context_numbers(context)
     if options.columns is None:
-        unfilled = [role for role, column in roles.items() if column is None]
-        coordinates = [column for column in rest if _is_coordinate(column, unfilled, notes)]
+        candidates = map(booleans_as_digits, rest)
+        coordinates = [c for c in candidates if _is_coordinate(c, unfilled, contexts, notes)]
     else:
-        coordinates = [column for column in picked if column is not None]
+        coordinates = [booleans_as_digits(column) for column in picked if column is not None]
         notes += [f"ignored the column {c.name!r}" for c in rest if not any(c is p for p in picked)]
     if not coordinates:
         names = ", ".join(column.name for column in unlabelled)
@@ -69,23 +84,30 @@ def to_tokens(table: Table, options: TableOptions, timed: bool, labelled: bool =
         refuse(marked, is_alone, "{cell} marks a summary, not a token. Delete the row.")
 
     numeric = [c for role, c in used.items() if role != "context" and all_match(c.head(1), NUMBER)]
-    labels = labels if labelled else []
+    labels = [booleans_as_digits(column) for column in labels if labelled]
     mark = options.decimal or decimal_mark([*coordinates, *numeric, *labels], table.delimiter)
     points = np.array([read_numbers(column, mark) for column in coordinates]).T
     tokens = Tokens(points, [column.name for column in coordinates], notes=notes)
+    tokens.contexts, tokens.labels = contexts, context_names
+    for column, values in zip(coordinates, points.T, strict=True):
+        if options.columns is None and (values == np.round(values)).all():
+            _ask_about_integers(column, values, unfilled, tokens)
     if labels:
         tokens.label_values = np.array([_read_labels(column, mark) for column in labels]).T
         tokens.label_columns = [column.name for column in labels]
     if weight is not None:
-        tokens.weights = read_numbers(weight, mark)
+        tokens.weights = read_numbers(booleans_as_digits(weight), mark)
         refuse(weight, tokens.weights < 0, "the weight {cell} is negative. Use 0 or more.")
-    if context is not None:
-        tokens.contexts, tokens.labels = _read_contexts(context, notes)
+    if context is not None and contexts is not None:
+        check_names(context, contexts, context_names)
     if time is not None and timed:
         tokens.times = read_times(time, mark, options.date_format)
         for column in rest:
             if re.fullmatch(_DAY if options.columns is None else "date", fold(column.name)):
                 _refuse_interleaved_days(column, tokens)
+        is_one_day = tokens.times.max() < 24 * 3600
+        if options.date_format is None and is_one_day and all_match(time, TIME_OF_DAY):
+            _refuse_restarting_clock(time, tokens)
     return tokens
 
 
@@ -141,7 +163,9 @@ def _with_date(time: pd.Series, rest: list[pd.Series], date_format: str | None) 
     return (day + " " + clock).rename(f"{date.name} {time.name}")
 
 
-def _is_coordinate(column: pd.Series, unfilled: list[str], notes: list[str]) -> bool:
+def _is_coordinate(
+    column: pd.Series, unfilled: list[str], contexts: np.ndarray | None, notes: list[str]
+) -> bool:
     """Whether a column with no role is a coordinate. One that is left out gets a note."""
     name, whole = column.name, all_match(column, r"\d{1,18}")
     if re.fullmatch(_INDEX, fold(name)):
@@ -157,33 +181,63 @@ def _is_coordinate(column: pd.Series, unfilled: list[str], notes: list[str]) -> 
         if re.fullmatch(_LOOKALIKES[role], fold(name)):
             remedy = f"If it is, set data.{role}_column={name!r}; if not, {_PICK}."
             raise InputError(f"the column {name!r} may be the {role}. {remedy}")
-    possible = [role for role in unfilled if role != "weight"]
-    hints = [f"If it holds the {role}s, set data.{role}_column={name!r}." for role in possible]
-    counts = whole and int(column.iloc[0]) < 2 and (np.diff(column.astype(int)) == 1).all()
-    dates = whole and all_match(column, r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
-    if dates or (whole and re.fullmatch(_ID, name)) or (counts and re.fullmatch(_COUNTER, name)):
-        doubt = f"the column {name!r} may hold {'dates' if dates else 'ids or row numbers'}."
-        raise InputError(" ".join([doubt, *hints, f"To keep it or leave it out, {_PICK}."]))
-    if counts and len(column) > 9:
-        notes.append(f"took the column {name!r} as a coordinate, though it numbers the rows")
-    if all_match(column, r"\P{Nd}*") and not all_match(column, MISSING):
-        notes.append(" ".join([f"ignored the column {name!r}, which is only text.", *hints]))
+    is_text = all_match(column, r"\P{Nd}*") and not all_match(column, MISSING)
+    has_numbers = all_match(column.head(1), f"{NUMBER}|{MISSING}") or matches(column, NUMBER).any()
+    may_be_ids = is_text or (not has_numbers and "context" not in unfilled)
+    if may_be_ids and _may_ask(unfilled, contexts) and text_groups_rows(column, contexts):
+        raise _context_question(name, "To leave it out")
+    if is_text:
+        notes.append(f"ignored the column {name!r}, which is only text")
         return False
-    if not all_match(column.head(1), f"{NUMBER}|{MISSING}") and not matches(column, NUMBER).any():
-        sentences = ["{cell} is not a number, nor is the rest of its column.", *hints]
-        sentences.append(f"Or {_PICK}.")
-        refuse(column, np.array([True]), " ".join(sentences))
+    if not has_numbers:
+        problem = "{cell} is not a number, nor is the rest of its column."
+        refuse(column, np.array([True]), f"{problem} {_hints(name, unfilled)}Or {_PICK}.")
     return True
 
 
-def _read_contexts(column: pd.Series, notes: list[str]) -> tuple[np.ndarray, list[str]]:
-    refuse(column, matches(column, MISSING), "the context {cell} is missing. Fill or unmerge it.")
-    contexts, labels = pd.factorize(column)
-    keys = labels.str.lower().str.replace(r"[\s\xa0_]+|^0+|\.0+$", "", regex=True)
-    if (repeated := keys.duplicated()).any():
-        first, second = labels[keys == keys[repeated][0]][:2]
-        notes.append(f"{first!r} and {second!r} are two contexts; spell them alike to join them")
-    return contexts, labels.tolist()
+def _ask_about_integers(
+    column: pd.Series, values: np.ndarray, unfilled: list[str], tokens: Tokens
+) -> None:
+    """Stops at whole numbers that may name the rows or group them, rather than measure them."""
+    name, is_only = column.name, len(tokens.columns) == 1
+    is_long = len(values) > 9 and not is_only
+    may_count = is_long or (values[0] < 2 and re.fullmatch(_COUNTER, name))
+    dates = all_match(column, r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
+    if dates or (may_count and values[0] >= 0 and (np.diff(values) == 1).all()):
+        doubt = f"the column {name!r} may hold {'dates' if dates else 'ids or row numbers'}."
+        raise InputError(f"{doubt} {_hints(name, unfilled)}To keep it or leave it out, {_PICK}.")
+    is_yes_or_no = np.isin(values, (0, 1)).all()
+    by_content = _may_ask(unfilled, tokens.contexts) and not is_only and not is_yes_or_no
+    if is_named_like_ids(name) or (by_content and integers_group_rows(column, tokens.contexts)):
+        raise _context_question(name, "To keep it or leave it out")
+
+
+def _may_ask(unfilled: list[str], contexts: np.ndarray | None) -> bool:
+    """With data.context_column=null, the user has said that there are no contexts."""
+    return "context" in unfilled or contexts is not None
+
+
+def _context_question(name: str, otherwise: str) -> InputError:
+    return InputError(
+        f"the column {name!r} may hold ids that group the rows. Is it the context? If so, set "
+        f"data.context_column={name!r}, and no group is both trained on and held out. "
+        f"{otherwise}, {_PICK}."
+    )
+
+
+def _hints(name: str, unfilled: list[str]) -> str:
+    roles = [role for role in unfilled if role != "weight"]
+    return "".join(f"If it holds the {role}s, set data.{role}_column={name!r}. " for role in roles)
+
+
+def _refuse_restarting_clock(column: pd.Series, tokens: Tokens) -> None:
+    """Times of day that fall back in an otherwise ordered context may belong to the next day."""
+    rows = pd.DataFrame({"context": tokens.contexts, "time": tokens.times})
+    steps = rows.groupby("context", dropna=False)["time"].diff().to_numpy()
+    falls = steps < 0
+    if (steps > 0).sum() >= 3 * falls.sum() or (steps[falls] < -12 * 3600).all():
+        remedy = "Add a column called date; or, if it is the same day, sort the rows by time."
+        refuse(column, falls, f"{{cell}} may be on the day after the row above. {remedy}")
 
 
 def _refuse_interleaved_days(column: pd.Series, tokens: Tokens) -> None:

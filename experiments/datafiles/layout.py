@@ -17,7 +17,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from ..errors import InputError
-from .numbers import MISSING, NUMBER, TEXT, matches, refuse
+from .numbers import MISSING, NUMBER, TEXT, matches, numeric_cells, refuse
 
 # Text rarely holds the earlier ones, while a decimal comma can pass for the later ones.
 DELIMITERS = ("\t", ";", "|", ",", " ")
@@ -129,7 +129,7 @@ def parse_text(text: str, options: TableOptions) -> Table:
 
 
 def _data_like(grid: pd.DataFrame) -> pd.DataFrame:
-    numeric = grid.loc[matches(grid, NUMBER).any(axis=1)]
+    numeric = grid.loc[numeric_cells(grid).any(axis=1)]
     remarks = matches(numeric[0], _REMARK)
     return numeric if remarks.all() else numeric[~remarks]
 
@@ -154,7 +154,7 @@ def _find_header(grid: pd.DataFrame, options: TableOptions) -> int | None:
     if options.header_row is not None:
         return options.header_row if options.header_row in (0, *grid.index) else None
     wanted, width = {fold(name) for name in options.names}, _width(grid)
-    ranks, numbers = [], matches(grid, NUMBER)
+    ranks, numbers = [], numeric_cells(grid)
     for row, cells, is_number in zip(grid.index, grid.to_numpy(na_value=""), numbers, strict=True):
         filled, plain = cells[cells != ""], not re.match(_REMARK, cells[0])
         names = [fold(cell.lstrip("#")) for cell in cells[~is_number] if cell]
@@ -173,14 +173,21 @@ def _find_header(grid: pd.DataFrame, options: TableOptions) -> int | None:
     return max(ranks)[2] if ranks else None
 
 
+def _names_a_column(grid: pd.DataFrame, options: TableOptions) -> bool:
+    cells = grid.head(_HEAD).to_numpy(na_value="").ravel()
+    return bool(options.header_row or set(map(fold, cells)) & set(map(fold, options.names)))
+
+
 def to_table(grids: Iterator[pd.DataFrame], options: TableOptions, row_names: bool) -> Table:
     """The columns below the header. With `row_names`, it may lack its first cell, as R's does."""
     first = next(grids)
     header = _find_header(first.head(_HEAD), options)
-    if header is None or (body := first.loc[header + 1 :]).empty:
+    body = first.loc[(header or 0) + 1 :]
+    lengths = _data_like(body.head(_HEAD)).count(axis=1)
+    # Without a row of numbers, only a known name or the setting can vouch for a header.
+    if header is None or body.empty or (lengths.empty and not _names_a_column(first, options)):
         remedy = "Name the columns, or set data.header_row to the header's row (0 for none)."
         raise InputError(f"found no header, or no rows of numbers below it. {remedy}")
-    lengths = _data_like(body.head(_HEAD)).count(axis=1)
     names = list(first.loc[header].dropna() if header else map(str, range(lengths.mode().min())))
     names[0] = names[0].lstrip("# \xa0")
     if row_names and set(lengths) == {len(names) + 1} and any(body[len(names)]):

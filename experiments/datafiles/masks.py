@@ -9,13 +9,12 @@ from jaxtyping import Bool
 
 from ..errors import InputError
 from .layout import DELIMITERS, TableOptions, split
-from .numbers import MISSING, NUMBER, matches
+from .numbers import FALSE, MISSING, NUMBER, TRUE, matches
 from .read import load
 
 MAX_BYTES = 2**28
-# As Python, R and spreadsheets in several languages write them.
-_TRUE = r"'?(?i:true|t|yes|wahr|vrai|verdadero|vero|waar|\+?0*1([.,]0*)?(e[+-]?0+)?)'?"
-_VALUE = _TRUE + r"|'?(?i:false|f|no|falsch|faux|falso|onwaar|[+-]?(0+[.,]?|[.,]0)0*(e.?\d+)?)'?"
+_TRUE = rf"'?(?i:{TRUE}|t|yes|\+?0*1([.,]0*)?(e[+-]?0+)?)'?"
+_VALUE = rf"{_TRUE}|'?(?i:{FALSE}|f|no|[+-]?(0+[.,]?|[.,]0)0*(e.?\d+)?)'?"
 _REMEDY = "Write 1 where token i reads token j, and 0 where it does not."
 
 

@@ -9,7 +9,11 @@ from jaxtyping import Bool, Float
 from ..errors import InputError
 
 TEXT = pd.StringDtype("pyarrow")
-MISSING = r"(?i:[+-]?(nan|inf|infinity)|n/?a|nat|null|none|[-–—?.]*|#(n/a|\S+[!?]))"
+MISSING = r"NA|na|<NA>|(?i:[+-]?(nan|inf|infinity)|n/a|nat|null|none|[-–—?.]*|#(n/a|\S+[!?]))"
+# As programs, and spreadsheets in several languages, write them.
+TRUE = "(?i:true|wahr|vrai|verdadero|vero|waar)"
+FALSE = "(?i:false|falsch|faux|falso|onwaar)"
+BOOLEAN = f"{TRUE}|{FALSE}"
 _WHOLE = r"(\d+|[1-9]\d?\d?((,\d\d\d)+|( \d\d\d)+|(['’]\d\d\d)+))"
 _WITH_POINT = rf"[+-]?({_WHOLE}([.]\d*)?|[.]\d+)([eE][+-]?\d+)?"
 _GRAMMARS = {".": _WITH_POINT, ",": _WITH_POINT.replace(",", r"\.").replace("[.]", ",")}
@@ -40,6 +44,20 @@ def refuse(column: pd.Series, bad: Bool[np.ndarray, " rows"], problem: str) -> N
     if bad.any():
         problem = problem.replace("{cell}", repr(column.iloc[bad.argmax()][:60]))
         raise InputError(f"row {column.index[bad.argmax()]}, column {column.name!r}: {problem}")
+
+
+def numeric_cells(grid: pd.DataFrame) -> Bool[np.ndarray, "rows columns"]:
+    """The numbers, or else the booleans: beside numbers, `true` may be a column's name."""
+    numbers = matches(grid, NUMBER)
+    return numbers if numbers.any() else matches(grid, BOOLEAN)
+
+
+def booleans_as_digits(column: pd.Series) -> pd.Series:
+    """Only in a column that is mostly booleans, since a `true` among numbers is a mistake."""
+    head = column.head(1000)
+    if matches(head, BOOLEAN).sum() < max(1, (~matches(head, f"{MISSING}|0|1")).sum() / 2):
+        return column
+    return column.mask(matches(column, TRUE), "1").mask(matches(column, FALSE), "0")
 
 
 def decimal_mark(columns: list[pd.Series], delimiter: str | None) -> str:

@@ -18,11 +18,12 @@ from .arrays import read_arrays
 from .columns import to_tokens
 from .encoding import decode
 from .layout import Table, TableOptions, fold, parse_text, to_grid, to_table
-from .numbers import NUMBER, TEXT, matches
+from .numbers import TEXT, numeric_cells
 from .tokens import Tokens
 
 MAX_BYTES, MAX_ROWS, MAX_CELLS = 2**31, 50_000_000, 2**28
 _DAMAGE = (ValueError, KeyError, SyntaxError, EOFError, OSError, BadZipFile, zlib.error)
+_COMMENT = "(#|//|```).*"
 _FOREIGN = {
     "a MATLAB .mat file": rb"MATLAB \d\.\d MAT-file|[\0\n]\0{3}(...\0){2}[\0\x01]\0{3}.\0{3}\w+\0",
     "a pickle, which can run code and is never loaded": rb"\x80[\x02-\x05]|\([dl]p\d+\n|c[\w.]+\n_",
@@ -45,8 +46,8 @@ def read_contexts(path: Path, options: TableOptions, timed: bool, labelled: bool
             table = _from_arrow(content, options)
         elif isinstance(content, list):
             table = _from_sheets(dict(content), options)
-        elif re.match(r'\s*\{\s*"', content):
-            table = _from_json_lines(content)
+        elif re.match(rf'({_COMMENT}\n|\s)*+\{{\s*"', content):
+            table = _from_json_lines(re.sub(f"(?m)^{_COMMENT}", "", content))
         else:
             table = parse_text(content, options)
         del content  # A large file must not stay in memory beside its numbers.
@@ -112,8 +113,8 @@ def _sheets(raw: bytes) -> Iterator[tuple[str, pd.DataFrame]]:
 
 
 def _from_sheets(sheets: dict[str, pd.DataFrame], options: TableOptions) -> Table:
-    names = [name for name, grid in sheets.items() if matches(grid.head(1000), NUMBER).any()]
-    chosen = [name for name in names if options.sheet in (None, name)]
+    names = [name for name, grid in sheets.items() if numeric_cells(grid.head(1000)).any()]
+    chosen = [name for name in names or sheets if options.sheet in (None, name)]
     if len(chosen) != 1:
         raise InputError(f"set data.sheet to a sheet of numbers. {choices('', names or sheets)}")
     table = to_table(iter([sheets[chosen[0]]]), options, row_names=False)

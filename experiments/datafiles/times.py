@@ -1,4 +1,4 @@
-"""Cells to times: numbers, dates or times of day."""
+"""Cells to times: numbers, dates, times of day, durations or periods."""
 
 from collections.abc import Sequence
 from decimal import Decimal
@@ -10,6 +10,10 @@ from jaxtyping import Float, Shaped
 from .numbers import MISSING, NUMBER, all_match, matches, numerals, parts, read_numbers, refuse
 
 TIME_OF_DAY = r"\d\d?:\d\d[\d:.,]*( ?[AaPp][Mm])?"
+_CLOCK = r"\d+:[0-5]\d:[0-5]\d(\.\d+)?"
+# As pandas, Python and ISO 8601 write them. Months and years have no fixed length.
+_DURATION = rf"-?\d+ days?(,? \+?{_CLOCK})?|-?P(-?\d+[WD])?(T(\d+H)?(\d+M)?([\d.]+S)?)?"
+_QUARTER = r"\d{4}[ -]?Q[1-4]|Q[1-4][ /-]?\d{4}"
 _DAYS = (
     *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d/%m/%y", "%m/%d/%y", "%d.%m.%Y"),
     *("%d.%m.%y", "%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%G-W%V-%u", "%m/%Y", "%m-%Y", "%b %Y"),
@@ -27,7 +31,7 @@ _DISGUISED = {
 
 
 def read_times(column: pd.Series, mark: str, date_format: str | None) -> Float[np.ndarray, " rows"]:
-    """The time since the earliest row. Dates give seconds."""
+    """The time since the earliest row. Dates and durations give seconds, and quarters count."""
     refuse(column, matches(column, MISSING), "the time is missing. Fill it in, or delete the row.")
     if date_format == "number" or (date_format is None and all_match(column.head(1), NUMBER)):
         values = read_numbers(column, mark)
@@ -37,8 +41,24 @@ def read_times(column: pd.Series, mark: str, date_format: str | None) -> Float[n
         earliest = min(map(Decimal, numerals(column[values == values.min()], mark).to_pylist()))
         cells = (cell for part in parts(column) for cell in numerals(part, mark).to_pylist())
         return np.fromiter((Decimal(cell) - earliest for cell in cells), float, len(column))
+    if date_format is None and all_match(column.head(1), _QUARTER):
+        refuse(column, ~matches(column, _QUARTER), "{cell} is no quarter like the others. Edit it.")
+        year, quarter = (column.str.extract(p)[0].astype(int) for p in (r"(\d{4})", r"Q(\d)"))
+        quarters = (4 * year + quarter).to_numpy(float)
+        return quarters - quarters.min()
+    # Python and spreadsheets write a duration of less than a day as a time of day.
+    possible = date_format is None and all_match(column.head(1), f"{_DURATION}|-?{_CLOCK}")
+    if possible and matches(column, rf"{_DURATION}|(-\d+|2[4-9]|[3-9]\d|\d{{3,}}):.*").any():
+        return _read_durations(column)
     dates = _read_dates(column, date_format)
     return (dates - dates.min()) / np.timedelta64(1, "s")
+
+
+def _read_durations(column: pd.Series) -> Float[np.ndarray, " rows"]:
+    durations = pd.to_timedelta(column, errors="coerce").to_numpy()
+    bad = np.isnat(durations) | ~matches(column, f"{_DURATION}|-?{_CLOCK}")
+    refuse(column, bad, "cannot read {cell} as a duration. Write it like 2 days 03:04:05.")
+    return (durations - durations.min()) / np.timedelta64(1, "s")
 
 
 def _parse(column: pd.Series, formats: Sequence[str]) -> Shaped[np.ndarray, " rows"]:
@@ -55,6 +75,8 @@ def _read_dates(column: pd.Series, date_format: str | None) -> Shaped[np.ndarray
     if date_format is None:
         if matches(column, r".*:\d\d,.*").any():  # A decimal comma in the seconds
             column = column.str.replace(r"(:\d\d),", r"\1.", regex=True)
+        if all_match(column.head(1), r"[\d-]{10}/[\d-]{10}"):  # A week counts as its first day.
+            column = column.str.replace(r"/[\d-]{10}$", "", regex=True)
         sample = column.iloc[:: len(column) // 100 + 1]
         if np.isnat(_parse(sample, ["ISO8601"])).any():
             readings += _READINGS

@@ -102,6 +102,7 @@ def test_what_is_left_out_is_noted(read):
         ("x, m;y, m\n0,5;1\n1;2\n", [[0.5, 1], [1, 2]]),
         ("Sensors, lab A\nx,y\n1,2\n3,4\n", [[1, 2], [3, 4]]),
         ("context,0,1\n7,1,2\n8,3,4\n", [[1, 2], [3, 4]]),
+        ("Na,Mg\n1,2\n3,4\n", [[1, 2], [3, 4]]),
         ("# x y\n1.0 2.0\n3.0 4.0\n", [[1, 2], [3, 4]]),
     ],
 )
@@ -224,6 +225,9 @@ def test_numpy_files(tmp_path):
         ({"points": np.where(points == 7, np.nan, points)}, r"points\[1, 0, 1\] is nan"),
         ({"points": points, "weights": 1 - points[..., 0]}, r"weights\[0, 1\] is -1"),
         ({"points": points, "times": np.arange(3)}, r"shape \(2, 3\)"),
+        ({"points": points, "mask": points[..., 0] < 9}, "array mask.*0 for padding"),
+        ({"points": points, "lengths": [3, 2]}, "array lengths"),
+        ({"points": np.ones((16, 2)), "who": np.arange(16) // 8}, "array who may hold contexts"),
         ({"x": points}, r"np\.savez"),
         ({"points": np.array([None])}, "allow_pickle"),
     ]:

@@ -6,6 +6,7 @@ import pickle
 import sqlite3
 import zipfile
 from contextlib import closing
+from datetime import timedelta
 
 import numpy as np
 import openpyxl
@@ -100,13 +101,6 @@ def test_a_column_that_may_hold_ids_is_asked_about(read, name, cells):
     assert read(text, columns=[name, "y"]).points[:, 0].tolist() == list(map(int, cells))
 
 
-def test_contexts_that_are_spelt_almost_alike_get_a_note(read):
-    tokens = read("context,x\nLot A,1\nlot a,2\n")
-    assert tokens.contexts.tolist() == [0, 1]
-    assert noted(tokens, "'Lot A' and 'lot a' are two contexts")
-    assert not noted(read("context,x\nLot A,1\nLot B,2\n"), "two contexts")
-
-
 def test_a_column_that_is_named_as_a_coordinate_has_no_other_role(read):
     tokens = read("mpg,weight\n18,3504\n15,3693\n", columns=["mpg", "weight"])
     assert tokens.points.tolist() == [[18, 3504], [15, 3693]]
@@ -125,6 +119,15 @@ def test_a_table_without_a_header_names_the_setting(read, text):
     with pytest.raises(InputError, match=r"data\.header_row"):
         read(text)
     assert read(text, header_row=0).points.tolist() == [[1.5, 2.5], [3.5, 4.5]]
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t", " ", "|"])
+@pytest.mark.parametrize("rows", [3, 400, 1000])
+def test_a_missing_header_is_named_at_any_length(read, separator, rows):
+    text = "".join(f"{i}.25{separator}0.5\n" for i in range(rows))
+    with pytest.raises(InputError, match=r"no header.*data\.header_row"):
+        read(text)
+    assert read(text, header_row=0).points.tolist() == [[i + 0.25, 0.5] for i in range(rows)]
 
 
 def test_an_array_that_pandas_saved_is_read(read):
@@ -156,6 +159,7 @@ FORMATS = {
     "csv.gz": gzip.compress(FRAME.to_csv(index=False).encode()),
     "jsonl": JSON_LINES,
     "jsonl from Windows": JSON_LINES.replace("\n", "\r\n\r\n").encode("utf-16"),
+    "jsonl with comments": f"// exported today\n\n```json\n{JSON_LINES}```\n",
     "jsonl.gz": gzip.compress(JSON_LINES.encode()),
     "feather": saved(FRAME.to_feather),
 }
@@ -168,6 +172,76 @@ def test_every_format_gives_the_same_tokens(read, name):
     assert tokens.weights.tolist() == [1, 2, 1.5, 0]
     assert tokens.times.tolist() == [0, 13 * DAY, 32 * DAY, 49 * DAY]
     assert (tokens.contexts.tolist(), tokens.labels) == ([0, 0, 1, 1], ["é", "b"])
+
+
+WRITERS = {
+    "csv": lambda frame: frame.to_csv(index=False),
+    "parquet": pd.DataFrame.to_parquet,
+    "feather": lambda frame: saved(frame.to_feather),
+    "jsonl": lambda frame: frame.to_json(orient="records", lines=True, date_format="iso"),
+    "xlsx": lambda frame: workbook(data=frame),
+}
+
+
+@pytest.mark.parametrize("form", WRITERS)
+@pytest.mark.parametrize("numbers", [{}, {"x": [0.5, 1.5, 2.5]}], ids=["alone", "beside numbers"])
+def test_booleans_are_0_and_1(tmp_path, form, numbers):
+    frame = pd.DataFrame({"open": [True, False, True], **numbers, "sold": [False, False, True]})
+    content, path = WRITERS[form](frame), tmp_path / "table"
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    tokens = read_contexts(path, TableOptions(label_columns=["sold"]), False, labelled=True)
+    assert tokens.points[:, 0].tolist() == [1, 0, 1]
+    assert tokens.label_values.tolist() == [[0], [0], [1]]
+    assert read_contexts(path, TableOptions(), False).points[:, -1].tolist() == [0, 0, 1]
+
+
+def test_booleans_in_text(read):
+    text = "true;b;c;x\nTRUE;false;WAHR;0,5\nFALSE;True;0;1\n"
+    assert read(text).points.tolist() == [[1, 0, 1, 0.5], [0, 1, 0, 1]]
+    assert read(text, columns=["b"], weight_column="c").weights.tolist() == [1, 0]
+    for cells, row in [(("True", "", "False"), 3), (("True", "False", "maybe"), 4)]:
+        with pytest.raises(InputError, match=f"row {row}, column 'a'"):
+            read("a,x\n" + "".join(f"{cell},0.5\n" for cell in cells))
+    with pytest.raises(InputError, match="row 3, column 'x': 'True' is not a number"):
+        read("x\n0.5\nTrue\n1.5\n")
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet", "feather", "jsonl"])
+@pytest.mark.parametrize("seconds", [[90, -1.5, 3 * DAY], [DAY, 0, 3 * DAY], [2, 0, 5]])
+def test_durations_are_times(read, form, seconds):
+    frame = pd.DataFrame({"time": pd.to_timedelta(seconds, unit="s"), "x": 0.5})
+    assert read(WRITERS[form](frame)).times.tolist() == [s - seconds[1] for s in seconds]
+
+
+def test_durations_as_spreadsheets_hold_them(read):
+    book = openpyxl.Workbook()
+    for row in [("time", "x"), *((timedelta(hours=hours), 0.5) for hours in (1, 49, 0))]:
+        book.active.append(row)
+    for content in (saved(book.save), "time,x\n1:00:00,1\n49:00:00,1\n0:00:00,1\n"):
+        assert read(content).times.tolist() == [3600, 49 * 3600, 0]
+    for cell in ("5", "P1M"):  # pandas would take them for nanoseconds and a minute.
+        with pytest.raises(InputError, match=r"row 3, column 'time'.*as a duration"):
+            read(f"time,x\n2 days,1\n{cell},1\n")
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet", "feather"])
+@pytest.mark.parametrize("frequency", ["Y", "Q", "Q-MAR", "M", "W", "D", "h"])
+def test_periods_are_times(read, form, frequency):
+    periods = pd.period_range("2023-07-01", periods=5, freq=frequency)[[4, 0, 1, 2]]
+    times = read(WRITERS[form](pd.DataFrame({"time": periods, "x": 0.5}))).times
+    # Months that are written as dates differ in length.
+    assert times / times.max() == pytest.approx([1, 0, 0.25, 0.5], abs=0.005 * (frequency == "M"))
+
+
+def test_times_of_day_that_start_again_are_asked_about(read):
+    def table(*times):
+        return "time,x\n" + "".join(f"{time},0.5\n" for time in times)
+
+    for times in [("23:59", "00:01"), ("9:00", "12:00", "17:00", "9:30", "12:30")]:
+        with pytest.raises(InputError, match=r"may be on the day after.*called date"):
+            read(table(*times))
+    assert read(table("0:01", "23:59")).times.tolist() == [0, DAY - 120]
+    assert read(table("12:00", "11:00", "10:00")).times.tolist() == [7200, 3600, 0]
 
 
 def test_a_workbook_with_two_tables_needs_a_sheet(read):
@@ -200,6 +274,7 @@ def test_json_lines_keep_long_ids_and_every_digit(read, first):
         ('{"x": 1}\n[2]\n', "as JSON Lines"),
         ('{"x": 1, "y": 2}\n{"x": 3}\n', "row 2, column 'y': the cell is empty"),
         ('{"x": 1}\n{"x": "high"}\n', "row 2, column 'x': 'high'"),
+        (workbook(data=FRAME.head(0)), "no rows"),
         (FORMATS["csv.gz"][:-9], "damaged"),
         (FORMATS["xlsx"][:-99], "damaged"),
         (FORMATS["feather"][:-9], "damaged"),
