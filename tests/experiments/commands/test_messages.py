@@ -5,10 +5,13 @@ import sys
 
 import pandas as pd
 import pytest
+from omegaconf import OmegaConf
 
 from experiments.errors import InputError
 from experiments.figures import tables
 from experiments.run import main
+from experiments.settings.components import GROUPS, setting_names
+from experiments.settings.limits import check_limits
 from experiments.settings.sweep import expand
 from tests.children import ROOT, finish, start
 from tests.commands import TINY, run
@@ -54,6 +57,9 @@ def test_a_bug_in_a_component_keeps_its_traceback(tmp_path, monkeypatch, method)
     [
         ("eval.contexts=1000000000", "eval.contexts can be at most 16,777,216"),
         ("+exp=causal study.starts=1e9", "study.starts can be at most"),
+        ("model=mlp model.hidden_layers=10000000 --dry-run", "hidden_layers can be at most 256"),
+        ("model=softmax model.depth=200 model.experts=200", "model.depth × model.experts can be"),
+        ("target=opposite train.tokens=100000", "train.tokens can be at most 16,384"),
         ("seed=range(100000)", "more than 20,000 runs"),
         ("seed=shuffle(range(1e15))", "more than 20,000 runs"),
         ("seed=range(200) train.steps=range(1,200)", "more than 20,000 runs"),
@@ -65,8 +71,34 @@ def test_a_bug_in_a_component_keeps_its_traceback(tmp_path, monkeypatch, method)
     ],
 )
 def test_a_size_past_its_limit_is_refused(tmp_path, capsys, arguments, message):
-    assert main([*arguments.split(), f"output_dir={tmp_path / 'out'}"]) == 2
+    assert main([f"output_dir={tmp_path / 'out'}", *arguments.split()]) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("group", GROUPS)
+def test_every_size_of_every_component_has_a_limit(group):
+    (config,) = expand([])
+    files = [OmegaConf.to_container(OmegaConf.load(p)) for p in ROOT.glob(f"conf/{group}/*.yaml")]
+    for target in {file["_target_"] for file in files if "_target_" in file}:
+        component = {"_target_": target}
+        for key in setting_names(group, component) - {"name", "_target_"}:
+            for value in (10**8, [1, 10**8]):
+                changed = config.model_copy(update={group: component | {key: value}})
+                if key.endswith(("seed", "steps")) or key in ("every", "header_row", "args"):
+                    check_limits(changed)
+                else:
+                    with pytest.raises(InputError, match=rf"{group}\.{key} can be at most"):
+                        check_limits(changed)
+    for file in files:  # Our own values pass, at every budget.
+        for values in (file, file.get("paper", {})):
+            check_limits(config.model_copy(update={group: getattr(config, group) | values}))
+
+
+def test_the_users_own_arguments_have_no_limit():
+    (config,) = expand(["seed=2000000000", "train.steps=1e8", "target.epsilon=1e9"])
+    model = {"name": "mine", "_target_": "mine.Model", "depth": 10**9}
+    target = {"_target_": "experiments.custom.CustomTarget", "args": {"layers": 10**9}}
+    check_limits(config.model_copy(update={"model": model, "target": target}))
 
 
 @pytest.mark.parametrize(
