@@ -109,6 +109,12 @@ def _pages(shown: pd.DataFrame) -> Iterator[tuple[int, int]]:
     yield start, len(shown)
 
 
+def unreadable(path: str) -> str | None:
+    """The first part of a path that \\includegraphics takes for something else, if there is one."""
+    found = re.search(r'["#$%\\{}\0-\x1f\x7f\ud800-\udfff]|\^\^|  |^[ ~|!]', path)
+    return found[0] if found else None
+
+
 def figure(name: str, caption: str, path: str, wide: bool) -> str:
     """A float for a PDF, which LaTeX looks for along its graphics path."""
     picture = rf"\resizebox{{{_AT_MOST_A_LINE}}}{{!}}{{\includegraphics{{{path}}}}}"

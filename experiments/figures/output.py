@@ -22,6 +22,11 @@ def paths(output: Path) -> dict[str, Path]:
     if output.is_dir():
         raise InputError(f"{output} is a folder. Name a file, such as {output / 'figure.pdf'}.")
     stem = output.stem if suffix in (*_PICTURES, ".tex", ".csv") else output.name
+    if part := latex.unreadable(stem):
+        raise InputError(
+            f"LaTeX cannot include {output.name!r}, because of the {part!r}. Choose another "
+            f"name, such as {file_name(stem)}.pdf."
+        )
     suffixes = ["pdf", "png", *(["svg"] if suffix == ".svg" else []), "csv", "tex"]
     by_suffix = {suffix: output.with_name(f"{stem}.{suffix}") for suffix in suffixes}
     tex = by_suffix["tex"]
@@ -48,5 +53,5 @@ def write(exhibit: Exhibit, output: Path) -> list[Path]:
 
 def _for_latex(pdf: Path) -> str:
     """The path as it was given, for a paper that is compiled in the same folder."""
-    is_plain = not pdf.is_absolute() and all(file_name(part) == part for part in pdf.parts)
+    is_plain = not pdf.is_absolute() and not latex.unreadable(pdf.as_posix())
     return pdf.as_posix() if is_plain else pdf.name

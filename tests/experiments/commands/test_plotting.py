@@ -1,12 +1,15 @@
 """The figures of real sweeps: `uat-jax plot`, those in YAML, and what a second command keeps."""
 
 import json
+import shutil
+import subprocess
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import experiments
-from experiments.figures import Canvas, Exhibit, publish
+from experiments.figures import Canvas, Exhibit, output, publish
 from experiments.reporting import contents
 from experiments.reporting.report import _topic
 from experiments.run import main
@@ -60,6 +63,29 @@ def test_a_misspelt_figure_is_refused_before_training(tmp_path, capsys):
         assert main(arguments) == 2
         assert remedy in capsys.readouterr().err
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    "name", ["fig 5%", "a#b", "a{b", "a}b", "a\\b", 'a"b', "$HOME", "a^^b", "a  b", " a", "a\nb"]
+)
+def test_a_name_that_latex_cannot_include_is_refused(tmp_path, capsys, name):
+    assert main(["plot", str(tmp_path), "--x", "n", "--output", f"{tmp_path}/{name}.pdf"]) == 2
+    assert "LaTeX cannot include" in capsys.readouterr().err
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs TeX")
+def test_any_other_name_compiles(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exhibit = Exhibit("plot", "a caption", pd.DataFrame(), Canvas("title", 1).finish())
+    places = ["my paper/fig 5.v2.pdf", "a&b~^_'(1)[2],=+;:<>|!?*@`é中.pdf", "5%/fig.pdf"]
+    floats = [output.write(exhibit, Path(place))[-1].read_text("utf-8") for place in places]
+    shutil.copy("5%/fig.pdf", ".")  # LaTeX cannot be given this folder's name.
+    head = r"\documentclass{article}\usepackage{graphicx}\begin{document}"
+    Path("main.tex").write_text(head + "".join(floats) + r"\end{document}", "utf-8")
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "main.tex"]
+    done = subprocess.run(command, capture_output=True, timeout=120, check=False)
+    assert done.returncode == 0, done.stdout[-2000:]
 
 
 def publish_all(folder, *names, title="first"):
