@@ -24,6 +24,50 @@ def call(*command, cwd, **environment):
     return done.stdout
 
 
+# An environment's Python, whose pip only keeps a list of what is installed.
+PYTHON = """#!/bin/sh
+cd "$UAT_JAX_VENV"
+case "$*" in
+  *" list "*) sed 's/$/==1.0/' packages ;;
+  *" uninstall "*) for name; do grep -vx -e "$name" packages > kept; mv kept packages; done ;;
+  *" install "*)
+    [ -z "$OFFLINE" ] || exit 1
+    echo "$*" >> installs
+    case "$*" in
+      *cuda12*) printf '%s\\n' jax-cuda12-plugin jax_cuda12_pjrt nvidia-cudnn-cu12 ;;
+      *cuda*) printf '%s\\n' jax-cuda13-plugin jax_cuda13_pjrt nvidia-cudnn-cu13 ;;
+      *tpu*) echo libtpu ;;
+    esac >> packages ;;
+esac
+"""
+
+
+def test_setup_keeps_one_accelerator_at_a_time(tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin" / "python").write_text(PYTHON)
+    (tmp_path / "bin" / "python").chmod(0o755)
+    (tmp_path / "packages").write_text("jax\n")
+
+    def setup(*extras, **variables):
+        variables |= {"UAT_JAX_VENV": str(tmp_path), "UAT_JAX_EXTRAS": ""}
+        call(ROOT / "scripts" / "setup", *extras, cwd=tmp_path, **variables)
+        return set((tmp_path / "packages").read_text().split()) - {"jax"}
+
+    assert setup() == set()
+    assert setup("cuda", "optuna") == {"jax-cuda13-plugin", "jax_cuda13_pjrt", "nvidia-cudnn-cu13"}
+    cuda12 = {"jax-cuda12-plugin", "jax_cuda12_pjrt", "nvidia-cudnn-cu12"}
+    assert setup("cuda12") == setup("cuda12") == setup() == cuda12
+    *earlier, last = (tmp_path / "installs").read_text().splitlines()
+    assert len(earlier) == 2
+    assert last.endswith(".[optuna,cuda12]")
+    with pytest.raises(AssertionError, match="the install failed"):
+        setup("tpu", OFFLINE="yes")
+    assert setup() == cuda12
+    assert setup("tpu") == {"libtpu"}
+    with pytest.raises(AssertionError, match="choose one of cuda and tpu"):
+        setup("cuda", "tpu")
+
+
 @pytest.mark.install
 @pytest.mark.parametrize("origin", ["wheel", exhaustive("git")])
 def test_both_commands_work_outside_the_checkout(origin, tmp_path):
