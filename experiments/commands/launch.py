@@ -8,6 +8,7 @@ import jax
 
 from ..cluster import local, snapshot
 from ..errors import InputError
+from ..jobs import tracking
 from ..jobs.job import Job
 from ..jobs.plan import Planner, plan
 from ..jobs.preflight import preflight
@@ -28,15 +29,16 @@ def launch(
     """With a `search`, `configs` are one example of its trials."""
     cluster = configs[0].cluster
     keep_cache()
+    tracking.try_online_again()
     if cluster.name == "slurm":
         return _submit(configs, search)
-    has_helpers = cluster.n_jobs not in (1, "auto")
-    if has_helpers:  # The first process would take most of a GPU's memory.
+    if cluster.n_jobs != 1 and not cluster.coordinator:
+        # Before JAX starts, or this process would take most of the memory of its helpers' GPUs.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     with processes.joined(cluster):
         for config in configs:
             check_device(config)
-        if has_helpers and jax.default_backend() == "tpu":
+        if cluster.n_jobs not in (1, "auto") and jax.default_backend() == "tpu":
             raise InputError("A TPU serves one process at a time. Set cluster.n_jobs=1.")
         if search:
             jobs = local.explore(search, cluster.n_jobs)

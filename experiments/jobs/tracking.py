@@ -4,12 +4,13 @@ import math
 import os
 import re
 import shutil
+import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 
@@ -24,6 +25,13 @@ from .job import Job
 # The most points of a curve that are sent. curve.csv has them all.
 _POINTS = 500
 _FINISH_SECONDS = 60
+# Set once wandb has failed to start. Without a network, each further try would wait for 90 s.
+_gone_offline = threading.Event()
+
+
+def try_online_again() -> None:
+    """For a new sweep in the same process, whose user may have logged in since."""
+    _gone_offline.clear()
 
 
 class Tracker:
@@ -131,10 +139,13 @@ def _receipt(job: Job) -> Path:
     return job.config.folder / "wandb" / "sent" / name
 
 
+def _id_file(receipt: Path) -> Path:
+    return receipt.parents[1] / "ids" / receipt.name
+
+
 def _lasting_id(receipt: Path) -> str:
     """The same id on every attempt. It is random, since wandb never reuses a deleted one."""
-    folder = receipt.parents[1]
-    path = folder / "ids" / receipt.name
+    folder, path = receipt.parents[1], _id_file(receipt)
     if not path.exists() or not path.read_text():
         files.write(path, uuid.uuid4().hex[:16])
     run_id = path.read_text()
@@ -149,6 +160,7 @@ class _Sending:
     """A wandb run, or None, and whether it has been given all that its receipt stands for."""
 
     run: Any
+    is_fallback: bool = False  # It is offline, though it was to be sent.
     is_complete: bool = False
 
 
@@ -156,16 +168,16 @@ class _Sending:
 def _wandb_run(
     config: Config, name: str, job_type: str, settings: dict[str, Any], receipt: Path
 ) -> Iterator[_Sending]:
-    try:
+    def start(mode: Literal["online", "offline"] | None) -> Any:
         import wandb
 
         # Without a limit, a lost connection would hold up the next run for ever.
         limit: dict[str, Any] = {"finish_timeout": _FINISH_SECONDS, "finish_timeout_raises": True}
         limit = limit if limit.keys() <= wandb.Settings.model_fields.keys() else {}
-        run = wandb.init(
+        return wandb.init(
             project=config.logger.project,
             entity=config.logger.entity,
-            mode=config.logger.mode,
+            mode=mode,
             id=_lasting_id(receipt),
             resume="allow",
             dir=config.folder,
@@ -177,10 +189,9 @@ def _wandb_run(
             reinit="create_new",
             settings=wandb.Settings(silent=True, console="off", **limit),
         )
-    except Exception as error:
-        warn(f"wandb did not start; try `wandb login` or logger.mode=offline. {describe(error)}")
-        run = None
-    sending, exit_code = _Sending(run), 1
+
+    sending, exit_code = _started(start, config.logger.mode, receipt), 1
+    run = sending.run
     try:
         yield sending
         exit_code = 0
@@ -194,12 +205,32 @@ def _wandb_run(
             _finish(sending, exit_code, receipt)
 
 
+def _started(start: Callable[[Any], Any], mode: str | None, receipt: Path) -> _Sending:
+    """A run in the `mode` that was asked for, or else offline."""
+    if mode != "offline" and not _gone_offline.is_set():
+        try:
+            return _Sending(start(mode))
+        except Exception as error:
+            _gone_offline.set()
+            with suppress(OSError):  # wandb keeps the id of a start that timed out "in use".
+                _id_file(receipt).unlink()
+            warn(
+                "wandb did not start, so the runs are logged offline. Check the network and "
+                f"`wandb login`, and repeat the command to send them. {describe(error)}"
+            )
+    try:
+        return _Sending(start("offline"), is_fallback=mode != "offline")
+    except Exception as error:
+        warn(f"wandb did not start offline, and the run goes on without it. {describe(error)}")
+        return _Sending(None)
+
+
 def _finish(sending: _Sending, exit_code: int, receipt: Path) -> None:
     """The receipt comes last, so that the next command sends again what did not arrive."""
     try:
         is_disabled = sending.run.disabled
         sending.run.finish(exit_code)
-        if sending.is_complete and not is_disabled:
+        if sending.is_complete and not (is_disabled or sending.is_fallback):
             files.write(receipt, "")
     except Exception as error:
         warn(f"wandb did not finish. Repeat the command to send the rest. {describe(error)}")

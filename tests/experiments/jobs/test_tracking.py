@@ -1,5 +1,6 @@
 import json
 import signal
+from unittest.mock import MagicMock
 
 import pandas as pd
 import pytest
@@ -75,6 +76,29 @@ def test_a_failure_of_wandb_costs_no_run(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(wandb, "init", refuse)
     assert len(run(tmp_path, "logger=wandb")) == 3
     assert "wandb did not start" in capsys.readouterr().err
+
+
+def test_after_one_failure_to_start_the_runs_are_logged_offline_and_sent_later(
+    tmp_path, monkeypatch, capsys
+):
+    modes, in_use, is_reachable = [], set(), False
+
+    def init(mode, id, **_):
+        assert id not in in_use
+        modes.append(mode)
+        if mode == "online" and not is_reachable:
+            in_use.add(id)
+            raise wandb.errors.CommError("timed out")
+        return MagicMock(resumed=False, disabled=False)
+
+    monkeypatch.setattr(wandb, "init", init)
+    arguments = "seed=0,1", "error_figures=false", "logger=wandb", "logger.mode=online"
+    run(tmp_path, *arguments)
+    assert modes == ["online", "offline", "offline"]
+    assert capsys.readouterr().err.count("wandb did not start") == 1
+    modes, is_reachable = [], True
+    run(tmp_path, *arguments)
+    assert modes == ["online", "online"]
 
 
 def test_a_resumed_run_keeps_its_id_and_has_each_step_once(tmp_path, monkeypatch):
