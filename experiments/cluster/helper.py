@@ -38,10 +38,6 @@ def help_with(folder: Path) -> int:
 def _stop_with_the_parent() -> None:
     """The input closes when the parent ends, even by `kill -9`."""
     os.read(sys.stdin.fileno(), 1)
-    # Nobody reads the output now, and a broken pipe must not cost the checkpoint.
-    nowhere = os.open(os.devnull, os.O_WRONLY)
-    for stream in (sys.stdout, sys.stderr):
-        os.dup2(nowhere, stream.fileno())
     os.kill(os.getpid(), signal.SIGTERM)
 
 

@@ -1,13 +1,19 @@
-"""Ctrl-C, SIGTERM and SIGUSR2, held back while there is training to save."""
+"""Ctrl-C, SIGHUP, SIGTERM and SIGUSR2, held back while there is training to save."""
 
+import errno
+import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from typing import Any, TextIO
 
 # Slurm sends SIGUSR2 ahead of a time limit, and SIGTERM to preempt or cancel.
-SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
+SIGNALS = (signal.SIGINT, signal.SIGHUP, signal.SIGTERM, signal.SIGUSR2)
+# A shell's background job ignores Ctrl-C, and nohup a closed terminal. They must go on doing so.
+_MAY_STAY_IGNORED = (signal.SIGINT, signal.SIGHUP)
 
 
 class Interrupted(KeyboardInterrupt):
@@ -38,11 +44,11 @@ def handled() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    # A shell's background job ignores Ctrl-C, and must go on doing so.
-    heeded = [s for s in SIGNALS if s != signal.SIGINT or signal.getsignal(s) != signal.SIG_IGN]
-    previous = {number: signal.signal(number, _note) for number in heeded}
+    ignored = {s for s in _MAY_STAY_IGNORED if signal.getsignal(s) == signal.SIG_IGN}
+    previous = {number: signal.signal(number, _note) for number in SIGNALS if number not in ignored}
     try:
-        yield
+        with redirect_stdout(_guarded(sys.stdout)), redirect_stderr(_guarded(sys.stderr)):
+            yield
     finally:
         _state.received = 0
         for number, handler in previous.items():
@@ -63,3 +69,39 @@ def _note(number: int, _: object) -> None:
     earlier, _state.received = _state.received, _state.received or number
     if (not earlier and not _state.holds) or earlier == number == signal.SIGINT:
         raise Interrupted(number)
+
+
+def _guarded(stream: TextIO | None) -> Any:
+    return stream and _Output(stream)
+
+
+class _Output:
+    """A stream that may lose its reader. A print that fails must not cost the checkpoint."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with self._discarding_if_closed():
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._discarding_if_closed():
+            self._stream.flush()
+
+    @contextmanager
+    def _discarding_if_closed(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in (errno.EIO, errno.EPIPE):  # a closed terminal, a closed pipe
+                raise
+            nowhere = os.open(os.devnull, os.O_WRONLY)
+            os.dup2(nowhere, self._stream.fileno())
+            os.close(nowhere)
+            if error.errno == errno.EPIPE:  # A terminal sends this itself.
+                signal.raise_signal(signal.SIGHUP)
