@@ -17,13 +17,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
         return dispatch(list(sys.argv[1:] if arguments is None else arguments))
 
+    # threadpoolctl cannot limit Apple's BLAS, which reads this variable when it starts.
+    os.environ.setdefault("VECLIB_MAXIMUM_THREADS", "1")
     error_file = os.environ.pop(outcome.ERROR_FILE, None)
-    try:
-        with interrupts.handled():
+    with interrupts.handled():
+        try:
             return outcome.exit_status(command, Path(error_file) if error_file else None)
-    except KeyboardInterrupt as stop:
-        print("\ninterrupted. The same command goes on from here.", file=sys.stderr)
-        return 128 + (stop.number if isinstance(stop, interrupts.Interrupted) else signal.SIGINT)
+        except KeyboardInterrupt as stop:
+            number = stop.number if isinstance(stop, interrupts.Interrupted) else signal.SIGINT
+            with interrupts.held():  # A closed terminal often sends its signal twice.
+                print("\ninterrupted. The same command goes on from here.", file=sys.stderr)
+            return 128 + number
 
 
 if __name__ == "__main__":

@@ -12,13 +12,16 @@ from tempfile import TemporaryDirectory
 
 import jax
 
+from ..errors import InputError
+from ..jobs import preflight
 from ..jobs.job import Job
 from ..jobs.progress import Display
 from ..settings.components import PACKAGE
 from ..store import status
 from ..system import files, interrupts, machine
+from ..training import processes
 from . import batch
-from .schedule import Schedule, SharedSchedule
+from .schedule import Schedule, SharedSchedule, by_run
 
 # A helper prints this once it has planned the sweep, and then waits for a line on its input.
 READY = "\x1eready"
@@ -34,6 +37,19 @@ def size(n_jobs: int | str, units: int, run_bytes: int) -> int:
         return 1
     each = machine.own_bytes() + _HELPER_BYTES + run_bytes
     return max(1, min(machine.cores(), units, machine.free_bytes() // each))
+
+
+def one_for_each_gpu(jobs: Sequence[Job]) -> int:
+    """As many processes as GPUs, or one if the runs have use for all the GPUs together."""
+    count = min(jax.local_device_count(), len(by_run(jobs)))
+    is_sharded = any(job.config.model.get("method") == "sharded" for job in jobs)
+    if count < 2 or is_sharded or processes.several():
+        return 1
+    try:
+        preflight.check_settings(jobs, shares_batches=False)
+    except InputError:  # A batch that is too large for one GPU may fit in all.
+        return 1
+    return count
 
 
 class _Helper:

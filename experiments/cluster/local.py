@@ -35,6 +35,8 @@ def carry_out(
     waiting = announce(jobs)
     unfinished = set(waiting)
     finished = [job for job in jobs if job.trains and job not in unfinished]
+    if n_jobs == "auto" and jax.default_backend() == "gpu":
+        n_jobs = crew.one_for_each_gpu(waiting)
     asked = 1 if n_jobs == "auto" else int(n_jobs)
     devices = jax.device_count() if asked == 1 else 1  # Each of several workers has its own.
     run_bytes = preflight.check_settings(waiting, shares_batches=asked == 1)

@@ -1,18 +1,16 @@
 """`cluster=slurm`: a sweep as a job array, and one more job for its table and figures."""
 
-import os
 import re
 import shlex
 import shutil
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from unittest import mock
 
 import submitit
 from submitit.core.utils import FailedJobError
@@ -26,11 +24,7 @@ from ..settings.identity import digest
 from ..settings.intervals import Search
 from ..store import queue, status
 from ..system import files
-from . import batch, schedule, task
-
-_PLACEMENT = ("partition", "account", "qos", "constraint", "exclude", "comment", "cpus_per_task")
-# submitit's clean_env would also hide how to reach Slurm, and the user's SBATCH_ defaults.
-_OF_A_JOB = re.compile(r"(SLURMD?|SRUN|SUBMITIT)_(?!CONF$|CONF_SERVER$|JWT$|CLUSTERS$)")
+from . import batch, sbatch, schedule, task
 
 
 def check(folder: Path) -> None:
@@ -73,8 +67,6 @@ def run(jobs: Sequence[Job], search: Search | None) -> Conclusion:
     report = files.read_json(folder / "report.json")
     print(report["out"], end="", flush=True)
     print(report["err"], end="", file=sys.stderr)
-    if "conclusion" not in report:  # Release 0.1.0 queued this search.
-        raise RunError("the search has ended. Repeat the command to collect its results.")
     return Conclusion(**report["conclusion"])
 
 
@@ -100,23 +92,24 @@ def _submit(jobs: Sequence[Job], search: Search | None) -> tuple[Path, list[queu
     for job in jobs:
         if job.name in wanted:
             status.clear_failure(job)
+    name = str(cluster.flags.get("job-name", queue.job_name(folder)))
+    flags = sbatch.for_runs(cluster) | {"job-name": name}
     try:
-        ids = _array(folder, cluster, [str(i) for i in range(len(names))], _resources(cluster))
+        ids, where = _array(folder, cluster, [str(i) for i in range(len(names))], flags)
     except InputError:
         shutil.rmtree(folder)
         raise
     carried = dict(zip(ids, names, strict=True))
-    tasks = queue.note(folder, carried)
+    tasks = queue.note(folder, carried, name, where)
     if ids:
-        print(f"submitted Slurm job {ids[0].partition('_')[0]}, of {len(ids)} tasks")
+        print(f"submitted Slurm job {tasks[0].array}{_on(where)}, of {len(ids)} tasks")
         print(f"logs: {folder / 'logs'}")
     if not search:
-        arrays = sorted({one.id.partition("_")[0] for one in (*live, *tasks)})
         try:
-            options = _report_resources(cluster) | {"dependency": _after(arrays)}
-            (report,) = _array(folder, cluster, ["report"], options)
-            tasks = queue.note(folder, carried | {report: []})
-            print(f"submitted Slurm job {report.partition('_')[0]}, for the table and figures")
+            flags = sbatch.for_report(cluster) | {"job-name": name} | _after([*live, *tasks])
+            (report,), where = _array(folder, cluster, ["report"], flags)
+            tasks = queue.note(folder, carried | {report: []}, name, where)
+            print(f"submitted Slurm job {tasks[-1].array}{_on(where)}, for the table and figures")
         except InputError as error:
             warn(f"no job will write the table: wait here, or repeat the command later. {error}")
     return folder, [*live, *tasks]
@@ -136,72 +129,55 @@ def _shares(jobs: Sequence[Job], wanted: Sequence[Job], size: int) -> list[list[
     return [[job for run in runs[i : i + size] for job in run] for i in range(0, len(runs), size)]
 
 
-def _after(ids: Sequence[str]) -> str | None:
-    return ":".join(["afterany", *ids]) if ids else None
+def _on(where: str | None) -> str:
+    return f" on cluster {where}" if where else ""
 
 
-def _resources(cluster: Cluster) -> dict[str, Any]:
-    return {
-        "nodes": cluster.nodes,
-        "ntasks_per_node": cluster.tasks_per_node,
-        "array_parallelism": cluster.array_parallelism,
-    } | _generic_resources(cluster, cluster.gpus_per_node)
+def _after(tasks: Sequence[queue.Task]) -> sbatch.Flags:
+    """The flags of a job that follows the tasks, on their cluster."""
+    if len({one.cluster for one in tasks}) > 1:
+        raise InputError("A job cannot wait for runs on several clusters.")
+    if not tasks:
+        return {}
+    arrays = sorted({one.array for one in tasks})
+    return {"dependency": ":".join(["afterany", *arrays]), "clusters": tasks[0].cluster}
 
 
-def _generic_resources(cluster: Cluster, gpus: int) -> dict[str, Any]:
-    """Slurm refuses a job that asks for GPUs both by --gres and by --gpus-per-node."""
-    has_gpus = "gpu" in (cluster.gres or "")
-    return {"gres": cluster.gres, "gpus_per_node": None if has_gpus else gpus or None}
-
-
-def _report_resources(cluster: Cluster) -> dict[str, Any]:
-    """The report needs no GPU, but a GPU partition may never start a job that asks for none."""
-    if cluster.report_partition:
-        return {"partition": cluster.report_partition, "qos": None, "constraint": None}
-    return _generic_resources(cluster, min(cluster.gpus_per_node, 1)) if cluster.wants_gpus else {}
-
-
-@contextmanager
-def _outside_the_allocation() -> Iterator[None]:
-    """A job inherits our variables, and those of our own job would contradict its flags."""
-    names = filter(_OF_A_JOB.match, list(os.environ)) if "SLURM_JOB_ID" in os.environ else ()
-    hidden = {name: os.environ.pop(name) for name in names}
-    try:
-        yield
-    finally:
-        os.environ.update(hidden)
-
-
-def _array(folder: Path, cluster: Cluster, names: list[str], options: dict[str, Any]) -> list[str]:
-    """Submits the batch's tasks of these names, and returns their ids."""
+def _array(
+    folder: Path, cluster: Cluster, names: list[str], flags: sbatch.Flags
+) -> tuple[list[str], str | None]:
+    """Submits the batch's tasks of these names. Returns their ids, and the cluster if not ours."""
     if not names:
-        return []
+        return [], None
     # From the copy's folder, Python imports the copy.
     python = shlex.join(["env", "-u", "PYTHONSAFEPATH", sys.executable])
-    extra = {key: value for key, value in cluster.additional_parameters.items() if value}
     executor = submitit.SlurmExecutor(folder / "logs", python=python)
+    cpus = flags.get("cpus-per-task")  # srun no longer inherits this from sbatch.
     executor.update_parameters(
-        **{key: getattr(cluster, key) for key in _PLACEMENT} | options,
-        job_name=queue.job_name(folder),
-        time=cluster.timeout_min,
-        mem=cluster.mem_gb and f"{round(1024 * cluster.mem_gb)}M",
+        array_parallelism=cluster.array_parallelism,
         signal_delay_s=cluster.signal_delay_s,
         stderr_to_stdout=True,
         setup=[*cluster.setup, f"cd {shlex.quote(str(folder / 'source'))} || exit"],
-        # srun no longer inherits the number of CPUs from sbatch.
-        srun_args=["--kill-on-bad-exit", f"--cpus-per-task={cluster.cpus_per_task}"],
-        additional_parameters={"requeue": True} | extra,
+        srun_args=["--kill-on-bad-exit", *([f"--cpus-per-task={cpus}"] if cpus else [])],
+        # Spelt with underscores, they replace submitit's defaults.
+        additional_parameters={k.replace("-", "_"): v for k, v in flags.items() if v is not None},
         wckey=None,
     )
     function = partial(task.run, str(folder), settings=cluster.model_dump())
+    # sbatch answers "Submitted batch job 7 on cluster far", of which submitit keeps only the 7.
+    # A subclass would not see the answer, since submitit makes its own executor for an array.
+    parser = "_get_job_id_from_submission_command"
+    watched = mock.patch.object(submitit.SlurmExecutor, parser, wraps=getattr(executor, parser))
     try:
-        with _outside_the_allocation():
-            return [job.job_id for job in executor.map_array(function, names)]
+        with sbatch.environment(flags), watched as parse:
+            ids = [job.job_id for job in executor.map_array(function, names)]
     except FailedJobError as error:
         raise InputError(
             f"Slurm refused the job. {' '.join(str(error).split())} Check the keys under cluster; "
             "for too long an array, raise cluster.runs_per_job."
         ) from error
+    where = re.search(r"job \d+ on cluster (\S+)", parse.call_args.args[0])
+    return ids, where[1] if where else None
 
 
 def _wait(tasks: Sequence[queue.Task]) -> None:

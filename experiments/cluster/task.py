@@ -24,7 +24,9 @@ def run(folder: str, task: str, settings: dict[str, object]) -> None:
     if job.num_tasks > 1:
         address = cluster.coordinator or f"{job.hostnames[0]}:{61440 + int(job.raw_job_id) % 4096}"
         group = {"coordinator": address, "processes": job.num_tasks, "process_id": job.global_rank}
-        device = job.local_rank if cluster.tasks_per_node > 1 else None
+        # Under --gpus-per-task, Slurm has chosen this task's GPU already.
+        sees_several = "," in os.environ.get("CUDA_VISIBLE_DEVICES", ",")
+        device = job.local_rank if job.num_tasks > job.num_nodes and sees_several else None
     else:
         group = {"coordinator": None}
     if task == "report":

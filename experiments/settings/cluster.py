@@ -14,6 +14,22 @@ Flag = Annotated[str, Field(pattern=r"^[a-z][a-z_-]*$")]
 _LOCAL = {"n_jobs", "processes", "process_id"}
 _COMMON = {"name", "coordinator", "stack"}
 
+GPU_FLAGS = ("gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket")
+# Flags of sbatch with which the jobs could not run, save in time or be followed.
+_RESERVED = {
+    "array": "Set cluster.array_parallelism or cluster.runs_per_job.",
+    "signal": "Set cluster.signal_delay_s.",
+    "wait": "Set cluster.wait.",
+    "test-only": "Add --dry-run.",
+    "wrap": "Put shell lines in cluster.setup.",
+    "parsable": "Leave it out.",
+    "quiet": "Leave it out.",
+}
+
+
+def asks_for_gpus(flag: str, value: object) -> bool:
+    return flag in GPU_FLAGS or (flag == "gres" and "gpu" in str(value))
+
 
 class Cluster(BaseModel):
     model_config = STRICT
@@ -44,12 +60,19 @@ class Cluster(BaseModel):
     signal_delay_s: PositiveInt = 120
     max_num_timeout: NonNegativeInt = 20
     setup: tuple[str, ...] = ()
-    additional_parameters: dict[Flag, bool | Line] = {}
+    additional_parameters: dict[Flag, bool | int | Line] = {}
     wait: bool = True
 
     @property
+    def flags(self) -> dict[str, bool | int | str]:
+        """The `additional_parameters` that are set, as sbatch spells them."""
+        given = self.additional_parameters.items()
+        return {k.replace("_", "-"): v for k, v in given if v is not False and v != ""}
+
+    @property
     def wants_gpus(self) -> bool:
-        return self.gpus_per_node > 0 or "gpu" in (self.gres or "")
+        flags = {"gres": self.gres} | self.flags
+        return self.gpus_per_node > 0 or any(asks_for_gpus(*flag) for flag in flags.items())
 
     def check(self) -> None:
         """Refuses settings that would be ignored, or that contradict each other."""
@@ -69,6 +92,10 @@ class Cluster(BaseModel):
             )
 
     def _check_slurm(self) -> None:
+        for flag in self.flags.keys() & _RESERVED:
+            raise InputError(f"The sweep cannot run with sbatch's --{flag}. {_RESERVED[flag]}")
+        if "," in str(self.flags.get("job-name")):
+            raise InputError("squeue cannot find a job whose name has a comma. Change job-name.")
         if self.signal_delay_s + 60 > 60 * self.timeout_min:  # Slurm may signal a minute early.
             raise InputError(
                 "The job would be asked to stop as it starts. Raise cluster.timeout_min, or lower "

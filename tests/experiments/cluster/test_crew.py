@@ -3,19 +3,21 @@
 import json
 import signal
 
+import jax
 import pandas as pd
 import psutil
 import pytest
 
-from experiments.cluster import crew
+from experiments.cluster import crew, local
 from experiments.cluster.schedule import SharedSchedule, units_of
-from experiments.jobs import plan
+from experiments.errors import InputError
+from experiments.jobs import plan, preflight
 from experiments.jobs.meter import Meter
 from experiments.settings import sweep
 from experiments.store import grouping
 from experiments.system import machine
 from tests.children import finish, start, wait_for
-from tests.commands import run
+from tests.commands import TINY, run
 from tests.tiers import exhaustive
 
 GIB = 2**30
@@ -55,6 +57,64 @@ def test_the_workers_fit_the_cores_and_the_memory(monkeypatch, n_jobs, runs, fre
     monkeypatch.setattr(machine, "own_bytes", lambda: GIB // 2)
     monkeypatch.setattr(machine, "free_bytes", lambda: free * GIB)
     assert crew.size(n_jobs, runs, run_bytes=GIB) == expected
+
+
+@pytest.mark.parametrize(
+    ("arguments", "fits_one_gpu", "workers"),
+    [
+        (["seed=range(8)"], True, 4),
+        (["seed=0,1"], True, 2),
+        (["seed=0"], True, 1),
+        (["seed=0,1"], False, 1),
+        (["seed=0,1", "model.method=sharded"], True, 1),
+    ],
+)
+def test_each_of_four_gpus_gets_a_worker_unless_a_run_has_use_for_all(
+    arguments, fits_one_gpu, workers, tmp_path, monkeypatch
+):
+    def check_settings(_, shares_batches):
+        if not (shares_batches or fits_one_gpu):
+            raise InputError("too large")
+        return 0
+
+    def assembled(_, count):
+        raise SystemExit(count)
+
+    jobs = plan.plan(sweep.expand([*TINY, *arguments, f"output_dir={tmp_path}"]))
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    for name in ("device_count", "local_device_count"):
+        monkeypatch.setattr(jax, name, lambda: 4)
+    monkeypatch.setattr(preflight, "check_settings", check_settings)
+    monkeypatch.setattr(crew, "assembled", assembled)
+    with pytest.raises(SystemExit) as stop:
+        local.carry_out(jobs, "auto")
+    assert stop.value.code == workers
+
+
+# It stops the command at the first call that starts JAX's devices.
+VARIABLES_IN_TIME = """
+import os, sys
+def backends():
+    print("preallocate:", os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE"), flush=True)
+    os._exit(0)
+def hook(event, arguments):
+    if event == "import" and arguments[0] == "numpy":
+        print("threads:", os.environ.get("VECLIB_MAXIMUM_THREADS"))
+    if event == "import" and arguments[0] == "flax":
+        sys.modules["jax._src.xla_bridge"].backends = backends
+for name in ("VECLIB_MAXIMUM_THREADS", "XLA_PYTHON_CLIENT_PREALLOCATE"):
+    os.environ.pop(name, None)
+sys.addaudithook(hook)
+import experiments.run
+experiments.run.main()
+"""
+
+
+@pytest.mark.slow
+def test_the_libraries_variables_are_set_before_they_start(tmp_path):
+    (printed,) = finish(start(tmp_path, "cluster.n_jobs=auto", prelude=VARIABLES_IN_TIME))
+    assert "threads: 1" in printed
+    assert "preallocate: false" in printed
 
 
 def test_each_worker_gets_a_gpu_of_those_that_are_visible(monkeypatch):

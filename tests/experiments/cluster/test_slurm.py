@@ -21,7 +21,9 @@ TARGET = """
 import os, subprocess, time
 from pathlib import Path
 
-import experiments.checkpoints, experiments.interrupts
+import experiments
+from experiments.store.checkpoints import Checkpoints
+from experiments.system import interrupts
 from helper import SCALE
 
 SHIFT = float(Path(__file__).with_name("shift.txt").read_text())
@@ -29,16 +31,16 @@ SHIFT = float(Path(__file__).with_name("shift.txt").read_text())
 def f(mu, x):
     return SCALE * (x - mu.probabilities @ mu.points) + SHIFT
 
-def save_and_run_out_of_time(*arguments, save=experiments.checkpoints.Checkpoints.save_progress):
+def save_and_run_out_of_time(*arguments, save=Checkpoints.save_progress):
     save(*arguments)
     job = os.environ["SLURM_ARRAY_JOB_ID"] + "_0"
     subprocess.run(["scancel", "--signal=USR2", job], check=True)
-    while not experiments.interrupts.received():
+    while not interrupts.received():
         time.sleep(0.05)
 
 if os.environ.get("SLURM_ARRAY_TASK_ID") == "0" and not os.environ.get("SLURM_RESTART_COUNT"):
     print("package:", experiments.__file__)
-    experiments.checkpoints.Checkpoints.save_progress = save_and_run_out_of_time
+    Checkpoints.save_progress = save_and_run_out_of_time
 """
 
 
@@ -77,6 +79,9 @@ def test_a_requeued_sweep_runs_what_was_submitted(slurm, tmp_path, monkeypatch, 
     folder = tmp_path / "it's $(touch oops) #1"
     submit = [*TINY, *arguments, f"output_dir={folder}", "cluster=slurm", "cluster.runs_per_job=2"]
     submit += ["cluster.comment=a; touch oops", "cluster.additional_parameters.hold=true"]
+    submit += [f"cluster.additional_parameters.{flag}" for flag in ("mem-per-cpu=1G", "job-name=a")]
+    for name in ("SBATCH_JOB_NAME", "SQUEUE_ACCOUNT"):
+        monkeypatch.setenv(name, "another")
     assert main([*submit, "cluster.partition=absent"]) == 2
     assert "Slurm refused" in capsys.readouterr().err
     for _ in range(2):
@@ -85,6 +90,7 @@ def test_a_requeued_sweep_runs_what_was_submitted(slurm, tmp_path, monkeypatch, 
     assert main(["status", str(folder)]) == 0
     assert "0 finished, 0 running, 3 waiting, 0 failed" in capsys.readouterr().out
 
+    monkeypatch.delenv("SQUEUE_ACCOUNT")
     for name in ("mine.py", "helper.py", "tokens.csv"):
         Path(name).write_text("edited while the jobs wait")
     *held, second_report = sorted(set(ask("squeue", "--noheader", "--format=%F").split()), key=int)
