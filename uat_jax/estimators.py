@@ -18,6 +18,7 @@ from jaxtyping import Float
 
 from .arrays import divide, einsum, require_positive
 from .errors import ArgumentError
+from .gram_schmidt import Regression, least_norm
 from .lars import lasso
 from .maps import Outputs, Points, Times, causal, resolve_queries
 from .measure import Measure
@@ -26,6 +27,7 @@ Inputs = Float[Array, "n p"]
 Labels = Float[Array, "n d_out"]
 Masses = Float[Array, " n"]
 Coefficients = Float[Array, "p d_out"]
+Rounding = Float[Array, " p"]
 
 
 class Estimator(nnx.Module):
@@ -51,7 +53,9 @@ class Estimator(nnx.Module):
     def __call__(self, mu: Measure, x: Points | None = None, t: Times | None = None) -> Outputs:
         def unmasked(mu: Measure, queries: Float[Array, "m d"]) -> Outputs:
             p = self.d - self.d_out
-            return self.predict(mu.points[:, :p], mu.points[:, p:], mu.weights, queries[:, :p])
+            # Uniform weights are constants, and XLA takes 10 s to fold one argmax of 500,000.
+            mass = jax.lax.optimization_barrier(mu.weights)
+            return self.predict(mu.points[:, :p], mu.points[:, p:], mass, queries[:, :p])
 
         resolve_queries(mu, x, t, self.d)
         return causal(unmasked)(mu, x, t)
@@ -70,19 +74,28 @@ class LinearEstimator(Estimator):
         super().__init__(d, d_out)
         self.intercept = bool(intercept)
 
-    def fit(self, x: Inputs, y: Labels, mass: Masses) -> Coefficients:
-        """The coefficients of a map through the origin."""
+    def fit(self, x: Inputs, y: Labels, mass: Masses, rounding: Rounding) -> Coefficients:
+        """The coefficients of a map through the origin. x may be off by `rounding`, in L²(μ)."""
         raise NotImplementedError
 
     def predict(self, x: Inputs, y: Labels, mass: Masses, queries: Float[Array, "m p"]) -> Outputs:
         if not self.intercept:
-            return einsum("mp,po->mo", queries, self.fit(x, y, mass))
-        (x, x_mean), (y, y_mean) = _centred(x, mass), _centred(y, mass)
-        return y_mean + einsum("mp,po->mo", queries - x_mean, self.fit(x, y, mass))
+            return einsum("mp,po->mo", queries, self.fit(x, y, mass, _rounding(x, mass)))
+        # Measured from an example, so that rounding at a far mean adds no direction to the data.
+        anchor = mass.argmax()
+        others = jnp.where(jnp.arange(len(x)) == anchor, 0, mass)
+        rounding = 2**0.5 * _rounding(x, others)  # of a difference from the anchor
+        x_anchor, y_anchor = x[anchor][None], y[anchor][None]
+        (x, x_mean), (y, y_mean) = _centred(x - x_anchor, mass), _centred(y - y_anchor, mass)
+        coefficients = self.fit(x, y, mass, rounding)
+        return y_anchor + (y_mean + einsum("mp,po->mo", queries - x_anchor - x_mean, coefficients))
 
 
 class LeastSquares(LinearEstimator):
     """The coefficients of least norm among those that minimise ∫ ‖y − wᵀx‖² dμ.
+
+    The coordinates may have any scales. One that others explain to within the rounding of the
+    points counts as dependent on them.
 
     Args:
         d, d_out, intercept: As in `LinearEstimator`.
@@ -94,11 +107,8 @@ class LeastSquares(LinearEstimator):
         [[15.0]]
     """
 
-    def fit(self, x: Inputs, y: Labels, mass: Masses) -> Coefficients:
-        root = jnp.where(mass > 0, jnp.sqrt(jnp.where(mass > 0, mass, 1)), 0)[:, None]
-        # The default threshold grows with n, so padding would change the rank.
-        threshold = 10 * x.shape[1] * float(jnp.finfo(x.dtype).eps)
-        return einsum("pn,no->po", jnp.linalg.pinv(root * x, rtol=threshold), root * y)
+    def fit(self, x: Inputs, y: Labels, mass: Masses, rounding: Rounding) -> Coefficients:
+        return least_norm(Regression.of(_weighted(x, mass), _weighted(y, mass), rounding))
 
 
 class Averaging(LinearEstimator):
@@ -114,7 +124,7 @@ class Averaging(LinearEstimator):
         [[15.0]]
     """
 
-    def fit(self, x: Inputs, y: Labels, mass: Masses) -> Coefficients:
+    def fit(self, x: Inputs, y: Labels, mass: Masses, rounding: Rounding) -> Coefficients:
         return einsum("n,np,no->po", mass, x, y)
 
 
@@ -141,9 +151,11 @@ class Lasso(LinearEstimator):
         require_positive(penalty=penalty)
         self.penalty = penalty
 
-    def fit(self, x: Inputs, y: Labels, mass: Masses) -> Coefficients:
-        gram, moments = einsum("n,np,nq->pq", mass, x, x), einsum("n,np,no->po", mass, x, y)
-        return jax.vmap(lambda column: lasso(gram, column, self.penalty), 1, 1)(moments)
+    def fit(self, x: Inputs, y: Labels, mass: Masses, rounding: Rounding) -> Coefficients:
+        def of_label(label: Float[Array, " n"]) -> Float[Array, " p"]:
+            return lasso(Regression.of(_weighted(x, mass), label[:, None], rounding), self.penalty)
+
+        return jax.vmap(of_label, 1, 1)(_weighted(y, mass))
 
 
 class NearestNeighbours(Estimator):
@@ -181,7 +193,19 @@ def _centred(
     values: Float[Array, "n k"], mass: Masses
 ) -> tuple[Float[Array, "n k"], Float[Array, "1 k"]]:
     """The values less their mean, and that mean."""
-    # Measured from an example, so that rounding at a far mean adds no direction to the data.
-    anchor = values[jnp.argmax(mass)][None]
-    offset = einsum("n,nk->k", mass, values - anchor)[None]
-    return values - anchor - offset, anchor + offset
+    mean = (mass[:, None] * values).sum(0, keepdims=True)
+    rest = (mass[:, None] * (values - mean)).sum(0, keepdims=True)  # the first sum's rounding
+    return values - mean - rest, mean + rest
+
+
+def _weighted(values: Float[Array, "n k"], mass: Masses) -> Float[Array, "n k"]:
+    """Rows whose plain products are integrals against μ."""
+    return jnp.where(mass > 0, jnp.sqrt(jnp.where(mass > 0, mass, 1)), 0)[:, None] * values
+
+
+def _rounding(x: Inputs, mass: Masses) -> Rounding:
+    """The L²(μ) norm of half a unit in the last place of each coordinate, at most."""
+    rows = jax.lax.stop_gradient(_weighted(x, mass))
+    largest = jnp.abs(rows).max(0)
+    norms = largest * jnp.linalg.norm(divide(rows, largest[None]), axis=0)  # with no overflow
+    return float(jnp.finfo(x.dtype).eps) / 2 * norms

@@ -99,6 +99,47 @@ def test_the_lasso_in_float32_with_a_repeated_and_a_constant_coordinate():
     np.testing.assert_allclose(ours, expected, atol=1e-3)
 
 
+@pytest.mark.parametrize("in_float64", [False, True])
+def test_least_squares_takes_a_shifted_copy_of_a_column_for_the_same_column(in_float64):
+    def in_both_units(celsius):
+        return np.stack([celsius, np.add(celsius, 273.15)], 1)
+
+    tokens = np.column_stack([in_both_units([20.1, 20.2, 20.4]), [1, 3, 2]])
+    queries = np.column_stack([in_both_units([20.3, 21]), [0, 0]])
+    with jax.enable_x64(in_float64):
+        found = estimators.LeastSquares(3, 1, intercept=True)(Measure(tokens), queries)
+    np.testing.assert_allclose(found.ravel(), [15 / 7, 51 / 14], rtol=1e-3)
+
+
+@pytest.mark.parametrize("in_float64", [False, True])
+def test_least_squares_keeps_a_small_column_beside_a_large_one(in_float64):
+    tokens = np.array([[1e6, 0.1, 2], [2e6, 0.9, 11], [3e6, 0.2, 5], [4e6, 0.7, 11]])
+    with jax.enable_x64(in_float64):
+        found = estimators.LeastSquares(3, 1)(Measure(tokens))
+    np.testing.assert_allclose(found.ravel(), tokens[:, 2], rtol=1e-5)
+
+
+@given(st.integers(0, 10**6), st.booleans())
+def test_linear_estimators_in_float32_take_columns_of_any_scale(seed, intercept):
+    tokens, weights, _ = examples(seed, N)
+    scales = 10.0 ** np.random.default_rng(seed).uniform(-4, 6, P)
+    x, y = tokens[:, :P], tokens[:, P:]
+    ours, theirs = PEERS[2 * intercept]
+    expected = theirs.fit(x, y, sample_weight=weights).predict(x)
+    found = ours(Measure(np.column_stack([x * scales, y]), weights))
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_least_squares_leaves_xla_no_long_constants_to_fold():
+    """Uniform weights are constants. Folding their reductions took 35 s at 500,000 rows."""
+    fit = estimators.LeastSquares(3, 1, intercept=True)
+    x = np.random.default_rng(0).normal(size=(500_000, 2)).astype(np.float32)
+    tokens = np.column_stack([x, x @ [1, -2] + 3]).astype(np.float32)
+    predict = jax.jit(lambda tokens: fit(Measure(tokens), tokens[:5]))
+    assert "optimization_barrier" in predict.lower(tokens).as_text()
+    np.testing.assert_allclose(predict(tokens).ravel(), tokens[:5, 2], atol=1e-4)
+
+
 def test_an_estimator_needs_room_for_a_label():
     with pytest.raises(ArgumentError, match="target=in_context"):
         estimators.LeastSquares(2, 2)

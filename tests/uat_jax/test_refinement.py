@@ -74,6 +74,35 @@ def test_an_example_that_is_not_finite_is_left_out(x64):
     assert least_squares(lambda mean, y: mean - y, 0.0, y, steps=300) == pytest.approx(2)
 
 
+X = np.linspace(0, 1, 20)
+
+
+@pytest.mark.parametrize(
+    ("residual", "start", "expected"),
+    [
+        (lambda p, x: jnp.sqrt(p) * x - 0.1 * x, 0.5, 0.01),
+        (lambda p, x: jnp.log(p) * x + 6 * x, 0.5, np.exp(-6)),
+        (lambda p, x: jnp.exp(1j * p * x) - jnp.exp(-0.7j * x), 0.2, -0.7),
+        (lambda p, x: p * x - 2.5 * x, 1, 2.5),
+        (lambda p, x: (p[0] * p[1] - 2.5) * x + p[1] - 2, (np.int32(1), 1.0), (1.25, 2)),
+    ],
+    ids=["square root", "logarithm", "complex", "integer", "integer and float"],
+)
+def test_least_squares_finds_the_known_fit(x64, residual, start, expected):
+    np.testing.assert_allclose(least_squares(residual, start, X), expected, rtol=1e-6)
+
+
+def test_least_squares_refuses_a_start_that_it_cannot_use(x64):
+    def fit(start):
+        return least_squares(lambda p, x: jnp.sqrt(p) - x, start, X, steps=2)
+
+    with pytest.raises(ValueError, match="No residual is finite"):
+        fit(-1.0)
+    assert np.isnan(jax.jit(fit)(-1.0))
+    with pytest.raises(ValueError, match="must be real"):
+        fit(1j)
+
+
 def test_an_exact_fit_stays_put(x64):
     assert least_squares(lambda p, x: p * x - 2 * x, 2.0, np.arange(3.0), steps=5) == 2
 

@@ -23,7 +23,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import cho_factor, cho_solve
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from ..arrays import default_float, einsum, require_positive
 from ..errors import ArgumentError
@@ -77,11 +77,13 @@ def least_squares(
     """Steps towards the least mean of `residual(params, example) ** 2`. Needs float64.
 
     There is no test of convergence. The default pace suits parameters and residuals of size 1 or
-    less, as in a network: scale other problems to that. An example that is not finite is left out.
+    less, as in a network: scale other problems to that. An example that is not finite at the start
+    is left out. A step that would make another one so is shortened.
 
     Args:
         residual: A function of the parameters and one example, which `jax.grad` can go through.
-        params: Where to start: a pytree of float arrays.
+            It may be complex, and then its modulus counts.
+        params: Where to start: a pytree of real arrays. Integers are taken as floats.
         examples: A pytree whose leading axis is the examples, all used at every step. Or a
             function of a random key that draws such a batch, of about 128 residuals.
         steps: The length of the schedule. All are taken.
@@ -103,17 +105,40 @@ def least_squares(
     """
     require_float64()
     require_positive(steps=steps)
-    position, unravel = ravel_pytree(in_float64(params))
+    if any(jnp.iscomplexobj(leaf) for leaf in jax.tree.leaves(params)):
+        raise ArgumentError("The parameters must be real. Give real and imaginary parts apart.")
+    position, unravel = ravel_pytree(jax.tree.map(lambda a: jnp.asarray(a, jnp.float64), params))
 
-    def advance(i: Array, state: State) -> State:
-        batch = (
-            examples(jax.random.fold_in(jax.random.key(seed), i))
-            if callable(examples)
-            else examples
-        )
-        return step(residual, unravel, state, batch, pace or Pace(), i / steps)[0]
+    def real_residual(params: Any, example: Any) -> Array:
+        values = jnp.asarray(residual(params, example))
+        return jnp.stack([values.real, values.imag]) if jnp.iscomplexobj(values) else values
 
-    return unravel(jax.lax.fori_loop(0, steps, advance, State.at(position)).position)
+    def batch_of(i: Array | int) -> Any:
+        if callable(examples):
+            return examples(jax.random.fold_in(jax.random.key(seed), i))
+        return examples
+
+    def finite(position: Array, batch: Any) -> Bool[Array, "examples ..."]:
+        return jnp.isfinite(jax.vmap(partial(real_residual, unravel(position)))(batch))
+
+    def advance(i: Array, before: State) -> State:
+        batch = batch_of(i)
+        after = step(real_residual, unravel, before, batch, pace or Pace(), i / steps)[0]
+        was_finite = finite(before.position, batch)
+
+        # Where every residual is NaN, every example would count as fitted.
+        def loses_an_example(velocity: Array) -> Bool[Array, ""]:
+            is_finite = finite(before.position + velocity, batch)
+            return (was_finite & ~is_finite).any() & velocity.any()
+
+        velocity = jax.lax.while_loop(loses_an_example, lambda v: v / 2, after.velocity)
+        return after._replace(position=before.position + velocity, velocity=velocity)
+
+    can_start = finite(position, batch_of(0)).any()
+    if not isinstance(can_start, jax.core.Tracer) and not can_start:
+        raise ArgumentError("No residual is finite at the start. Start from other parameters.")
+    end = jax.lax.fori_loop(0, steps, advance, State.at(position))
+    return unravel(jnp.where(can_start, end.position, jnp.nan))
 
 
 def step(

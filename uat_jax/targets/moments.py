@@ -88,10 +88,21 @@ class Ridge(MomentTarget):
                 "Ridge needs tokens (a, y) of dimension 2 or more, got dimension 1."
             )
         centre, covariance = mean_and_covariance(mu, t)
-        second = covariance + centre[:, :, None] * centre[:, None, :]
-        gram = second[:, :-1, :-1] + self.penalty * jnp.eye(mu.d - 1, dtype=x.dtype)[None]
-        w = jnp.linalg.solve(gram, second[:, :-1, -1:])[..., 0]
-        return (w * x[:, :-1]).sum(-1, keepdims=True)
+        a, y, scatter = centre[:, :-1], centre[:, -1:], covariance[:, :-1, :-1]
+        variances = jnp.diagonal(scatter, axis1=1, axis2=2)
+        # A penalty below a variance's rounding would leave collinear coordinates singular.
+        penalties = jnp.maximum(self.penalty, 4 * float(jnp.finfo(x.dtype).eps) * variances)
+        gram = scatter + penalties[:, None] * jnp.eye(mu.d - 1, dtype=x.dtype)[None]
+        # The means come in by the Sherman–Morrison formula. Added to the covariance, the square
+        # of a far mean would round it away.
+        rights = jnp.stack([covariance[:, :-1, -1], a], -1)
+        centred, towards = jnp.unstack(jnp.linalg.solve(gram, rights), axis=-1)
+        gap = (y - _dot(a, centred)) / (1 + _dot(a, towards))
+        return y - gap + _dot(centred + gap * towards, x[:, :-1] - a)
+
+
+def _dot(a: Float[Array, "#m d"], b: Float[Array, "#m d"]) -> Float[Array, "#m 1"]:
+    return (a * b).sum(-1, keepdims=True)
 
 
 @jax.custom_jvp
