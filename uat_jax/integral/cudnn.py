@@ -16,9 +16,9 @@ from .derivatives import known, linear
 
 def available() -> bool:
     """Whether the default device is an NVIDIA GPU of the Ampere generation or later."""
-    device: Any = jax.default_device.value or jax.devices()[0]
+    device: Any = jax.default_device.value or jax.local_devices()[0]
     if isinstance(device, str):
-        device = jax.devices(device)[0]
+        device = jax.local_devices(backend=device)[0]
     capability = str(getattr(device, "compute_capability", "0"))
     return capability.replace(".", "").isdigit() and float(capability) >= 8
 

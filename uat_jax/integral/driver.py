@@ -13,6 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend.core import Primitive, jaxpr_as_fun
+from jax.interpreters import ad, batching, mlir
 from jaxtyping import Float, Real
 
 from ..arrays import divide
@@ -113,35 +115,42 @@ def in_groups(function: Callable[..., Any], size: int, *arguments: Any) -> Any:
 
 
 def _batched(kernel: Kernel, function: Callable[..., Any]) -> Callable[..., Any]:
-    @jax.custom_batching.custom_vmap
+    """`function` of a batch of contexts, in groups. `vmap` adds to that batch, also under `jvp`."""
+
     def call(contexts: Context, *others: Any) -> Any:
         size = max(1, _group(kernel, contexts) // contexts.q.shape[2])
-        return in_groups(function, size, contexts, *others)
+        trace = jax.make_jaxpr(partial(in_groups, function, size), return_shape=True)
+        program, shapes = trace(contexts, *others)
+        leaves, inputs = jax.tree.flatten((contexts, *others))
+        results = _call.bind(*leaves, program=program, kernel=kernel, f=function, inputs=inputs)
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
-    @call.def_vmap
-    def _(size: int, batched: list[Any], *arguments: Any) -> tuple[Any, Any]:
-        def fold(array: Array, has_axis: bool) -> Array:
-            array = array if has_axis else jnp.broadcast_to(array, (size, *array.shape))
-            return jax.lax.collapse(array, 0, 2)
+    return call
 
-        results = call(*jax.tree.map(fold, list(arguments), list(batched)))
-        results = jax.tree.map(lambda a: a.reshape(size, -1, *a.shape[1:]), results)
-        return results, jax.tree.map(lambda _: True, results)
 
-    # `custom_vmap` has a derivative of its own, which fails under nested `vmap`s.
-    def call_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
-        def push(contexts: Context, others: Any, tangents: Any) -> Any:
-            primals = contexts, *others
-            return _without_float0(*jax.jvp(function, primals, _with_float0(primals, tangents)))
+def _evaluate(*operands: Array, program: Any, **_: Any) -> list[Array]:
+    return jaxpr_as_fun(program)(*operands)
 
-        # The results come from their own call, so that a batch of tangents does not batch them.
-        results = differentiable(*primals)
-        pushed = _batched(kernel, push)(primals[0], primals[1:], _without_float0(primals, tangents))
-        return results, _with_float0(results, pushed)
 
-    differentiable = jax.custom_jvp(lambda *arguments: call(*arguments))
-    differentiable.defjvp(call_jvp)
-    return differentiable
+def _batch(operands: Any, axes: Any, *, kernel: Kernel, f: Any, inputs: Any, **_: Any) -> Any:
+    pairs = list(zip(operands, axes, strict=True))
+    size = next(a.shape[axis] for a, axis in pairs if axis is not None)
+    folded = [jax.lax.collapse(batching.bdim_at_front(a, axis, size), 0, 2) for a, axis in pairs]
+    results = jax.tree.leaves(_batched(kernel, f)(*jax.tree.unflatten(inputs, folded)))
+    return [a.reshape(size, -1, *a.shape[1:]) for a in results], [0] * len(results)
+
+
+def _jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
+    def push(contexts: Context, others: Any, tangents: Any) -> Any:
+        primals = contexts, *others
+        return _without_float0(*jax.jvp(params["f"], primals, _with_float0(primals, tangents)))
+
+    # The results come from their own call, so that a batch of tangents does not batch them.
+    results = _call.bind(*primals, **params)
+    tangents = _without_float0(list(primals), list(map(ad.instantiate_zeros, tangents)))
+    primals, tangents = (jax.tree.unflatten(params["inputs"], a) for a in (primals, tangents))
+    pushed = _batched(params["kernel"], push)(primals[0], primals[1:], tangents)
+    return results, _with_float0(results, jax.tree.leaves(pushed))
 
 
 def _without_float0(primals: Any, tangents: Any) -> Any:
@@ -155,3 +164,14 @@ def _with_float0(primals: Any, tangents: Any) -> Any:
         return tangent if is_float else np.zeros(primal.shape, jax.dtypes.float0)
 
     return jax.tree.map(restore, primals, tangents)
+
+
+# `custom_vmap` will not do. Its derivative recurses without end under a `vmap` of the tangents,
+# and jax 0.10 drops a `custom_jvp` around it when it differentiates a `scan`.
+_call = Primitive("batched_kernel")
+_call.multiple_results = True
+_call.def_impl(_evaluate)
+_call.def_abstract_eval(lambda *_, program, **__: program.out_avals)
+mlir.register_lowering(_call, mlir.lower_fun(_evaluate))
+ad.primitive_jvps[_call] = _jvp
+batching.primitive_batchers[_call] = _batch
