@@ -27,7 +27,7 @@ def float64() -> Iterator[None]:
     on_tpu = jax.default_backend() == "tpu"
     with (
         jax.enable_x64(True),
-        jax.default_device(jax.devices("cpu")[0]) if on_tpu else nullcontext(),
+        jax.default_device(jax.local_devices(backend="cpu")[0]) if on_tpu else nullcontext(),
     ):
         yield
 

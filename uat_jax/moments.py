@@ -8,6 +8,10 @@ from .arrays import divide, einsum
 from .masking import finite_part, nan_where, sees
 from .measure import Measure
 
+# Up to so many atoms, a masked product is faster than a sort. Its gradient also has no scatter,
+# which a GPU runs one entry at a time when it must be deterministic.
+_SHORT = 64
+
 
 def sees_mass(mu: Measure, t: Real[Array, " m"] | None) -> Bool[Array, "#m"]:
     """Whether μ_t is not empty. Without times the leading axis has length 1, here and below."""
@@ -22,11 +26,8 @@ def mean(mu: Measure, t: Real[Array, " m"] | None) -> Float[Array, "#m d"]:
     mu = _for_queries(mu, t)
     if t is None:
         return einsum("n,nd->d", mu.weights, mu.points)[None]
-    if mu.times is not None and mu.n <= 64:  # One product is faster than sorting so few.
-        seen = jnp.where(mu.times[None] <= t[:, None], mu.weights[None], 0)
-        shares = divide(seen, seen.sum(1, keepdims=True))
-        means = einsum("mn,nd->md", shares, finite_part(mu.points))
-        return nan_where(sees(~jnp.isfinite(mu.points), t, mu.times), means)
+    if mu.n <= _SHORT:
+        return _nan_if_seen(mu, t, einsum("mn,nd->md", _shares(mu, t), finite_part(mu.points)))
     mu, count = in_order(mu, t)
     return _running_mean(mu)[1][count]
 
@@ -41,6 +42,14 @@ def mean_and_covariance(
         centre = mean(mu, None)
         offsets = mu.points - centre
         return centre, einsum(f"n,ni,n{axes[-1]}->{axes}", mu.weights, offsets, offsets)[None]
+    if mu.n <= _SHORT:
+        points, shares = finite_part(mu.points), _shares(mu, t)
+        means = einsum("mn,nd->md", shares, points)
+        # An unseen atom may be so far away that its square overflows.
+        offsets = jnp.where(shares[:, :, None] > 0, points[None] - means[:, None], 0)
+        offsets = _nan_if_seen(mu, t, offsets.swapaxes(0, 1))
+        covariances = einsum(f"mn,nmi,nm{axes[-1]}->m{axes}", shares, offsets, offsets)
+        return _nan_if_seen(mu, t, means), covariances
     mu, count = in_order(mu, t)
     mass, means = _running_mean(mu)
     # Welford's update: a sum of non-negative terms, where E[y²] − E[y]² would cancel.
@@ -55,7 +64,25 @@ def in_order(mu: Measure, t: Real[Array, " m"]) -> tuple[Measure, Array]:
     assert mu.times is not None
     order = jnp.argsort(mu.times)
     count = jnp.searchsorted(mu.times[order], t, side="right")
-    return mu.replace(points=mu.points[order], weights=mu.weights[order], times=None), count
+    # With unique indices, the gradient's scatter stays parallel on a deterministic GPU.
+    points, weights = (a.at[order].get(unique_indices=True) for a in (mu.points, mu.weights))
+    return mu.replace(points=points, weights=weights, times=None), count
+
+
+def _shares(mu: Measure, t: Real[Array, " m"]) -> Float[Array, "m n"]:
+    """The weights of each μ_t."""
+    assert mu.times is not None
+    seen = jnp.where(mu.times[None] <= t[:, None], mu.weights[None], 0)
+    return divide(seen, seen.sum(1, keepdims=True))
+
+
+def _nan_if_seen(
+    mu: Measure, t: Real[Array, " m"], values: Float[Array, "*atoms m d"]
+) -> Float[Array, "*atoms m d"]:
+    """The values, with NaN for each coordinate in which a query sees one that is not finite."""
+    assert mu.times is not None
+    seen = sees(~jnp.isfinite(mu.points), t, mu.times)
+    return nan_where(jnp.broadcast_to(seen, values.shape), values)
 
 
 def _for_queries(mu: Measure, t: Real[Array, " m"] | None) -> Measure:
