@@ -94,9 +94,9 @@ def pivot(
 
 def by_depth(measured: Measured) -> pd.DataFrame:
     errors = measured.table("errors")
-    search = measured.table("worst_case")[["model", "depth", "worst_float32_error"]]
+    search = measured.table("worst_case")[["model", "depth", "worst_float64_error"]]
     headers = {"n=4": "`rel_rmse` at n = 4", "n=32": "32", "n=4096": "4,096"}
-    headers |= {key: f"`{key}`" for key in ("max_error", "worst_error", "worst_float32_error")}
+    headers |= {key: f"`{key}`" for key in ("max_error", "worst_error", "worst_float64_error")}
     cells = {name: lambda row, key=key: number(row[key]) for key, name in headers.items()}
     rows = errors.merge(search, how="left", validate="1:1")
     return listed(rows, {"model": model, "parameters": parameters} | cells)

@@ -199,9 +199,11 @@ def note_over_seeds(notes: pd.Series) -> str:
 def over_seeds(results: pd.DataFrame) -> pd.DataFrame:
     """The `seed_statistics` of the rows that differ in nothing but the seed."""
     results = results if "method" in results else results.assign(method="")
-    keys = [c for c in results if c not in ("run", "seed", "value", "method", "note")]
+    keys = [c for c in results if c not in ("run", "seed", "value", "contexts", "method", "note")]
     groups = results.groupby(keys, dropna=False, sort=False)
     summary = seed_statistics(groups["value"])
+    if "contexts" in results:  # One seed's search may have gone on for longer than another's.
+        summary.insert(0, "contexts", groups["contexts"].min())
     summary["method"] = groups["method"].unique().map(lambda methods: " | ".join(map(str, methods)))
     if "note" in results:
         summary["note"] = groups["note"].agg(note_over_seeds)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -14,28 +13,25 @@ from pydantic import PositiveInt
 
 from uat_jax import Measure
 from uat_jax.analysis import regularity
-from uat_jax.analysis.search import Search, evaluator
-from uat_jax.analysis.space import Coordinates, Probe, SearchSpace
+from uat_jax.analysis.space import SearchSpace
+from uat_jax.arrays import float64
 from uat_jax.errors import ArgumentError
 from uat_jax.refinement.gauss_newton import in_float64
 
-from ..errors import InputError, warn
+from ..errors import InputError
 from ..figures import Canvas, Exhibit
 from ..figures.labels import seeds_note
-from ..jobs.job import Findings, Job, Study, Table
+from ..jobs.job import Findings, Job, Study
+from ..settings import words
 from ..store.view import View
-from ..system.caching import cached
-from ..system.compilation import jit
 from ..training.evaluate import Row
-from ..training.learner import Learner
-from ..training.problem import Problem
-from .base import study_key
-from .witness import Sampled, witness_exhibit, witness_table, worst_sampled
+from .searching import Outcome, search_until_settled
+from .witness import witness_exhibit, witness_table, worst_sampled
 
 
 @dataclass(frozen=True)
 class WorstCase(Study):
-    """`starts`, `steps`, `sigma` and `C` are those of `uat_jax.worst_case`."""
+    """`starts`, `sigma` and `C` are those of `uat_jax.worst_case`. `steps` is its first round."""
 
     starts: PositiveInt
     steps: PositiveInt
@@ -43,7 +39,7 @@ class WorstCase(Study):
     C: float | None
 
     shown: ClassVar[tuple[str, ...]] = ("masked", "model.", "train.adversarial", "adversary.")
-    version = 2  # Version 1 asked only at heavy atoms, and ignored the sampled contexts.
+    version = 3  # Earlier searches did not double, and took refined models in float64.
     makes_contexts = True
 
     def check(self, job: Job) -> None:
@@ -64,18 +60,8 @@ class WorstCase(Study):
         """The queries are those of `max_error`, so an atom may have any weight."""
         config = job.config
         sigma, C = (self.sigma, self.C) if config.masked else (None, None)
-        sizes = job.problem.d, job.typical_size
-        # A refined model errs most at very light atoms. Asking there hides other models' peaks.
-        light = 0.75 if config.refines else 0.0
-        return SearchSpace(
-            *sizes,
-            config.masked,
-            config.eval.queries,
-            sigma,
-            C,
-            heavy_query=False,
-            light_queries=light,
-        )
+        d, n = job.problem.d, job.typical_size
+        return SearchSpace(d, n, config.masked, config.eval.queries, sigma, C, heavy_query=False)
 
     def _limits(self) -> str:
         limits = {"σ ≥": self.sigma, "C ≤": self.C}
@@ -88,85 +74,57 @@ class WorstCase(Study):
         return sigma >= (self.sigma or 0) and (self.C is None or C <= self.C)
 
     def measure(self, job: Job, params: Any) -> Findings:
-        sampled = worst_sampled(job, params, self._keeps_limits)
-        row, table = self._worst(job, params, sampled)
-        if job.config.x64 or not job.config.refines:
-            return Findings([row], {"witness": table})
-        # In float32, a refined model's worst error is rounding, on which no search converges.
-        with jax.enable_x64(True):
-            exact, table = self._worst(job, in_float64(params), sampled)
-        rows = [
-            exact._replace(method=f"{exact.method}; in float64"),
-            row._replace(metric=_ROUNDED),
-        ]
-        return Findings(rows, {"witness": table})
+        space, sampled = self._space(job), worst_sampled(job, params, self._keeps_limits)
+        known, rows = sampled.probe if sampled else None, []
+        if job.config.refines and not job.config.x64:
+            # A refined model's worst error may be mostly rounding, which this search leaves out.
+            with float64():
+                widened = in_float64(jax.device_get(params))
+                outcome = search_until_settled(job, widened, space, self.starts, self.steps, known)
+                error = witness_table(job, widened, outcome.probe)[0]["error"]
+            rows.append(self._row(space, _IN_FLOAT64, error, outcome))
+            known = outcome.probe
 
-    def _worst(self, job: Job, params: Any, sampled: Sampled | None) -> tuple[Row, Table]:
-        """The worst error and its witness."""
-        space = self._space(job)
-        starts = space.extremes()
-        if sampled:
-            first = space.encode(sampled.probe)
-            starts = jax.tree.map(lambda a, rest: jnp.concatenate([a[None], rest]), first, starts)
-        table = witness_table(job, params, self._search(job, params, starts))
+        outcome = search_until_settled(job, params, space, self.starts, self.steps, known)
+        table, is_sampled = witness_table(job, params, outcome.probe), False
         # The search may do no better, or be unable to reach a context that lies outside Ω.
         if sampled and table[0]["error"] < sampled.error:
-            table = witness_table(job, params, sampled.probe)
+            table, is_sampled = witness_table(job, params, sampled.probe), True
             # Another batch rounds differently.
             table[0]["error"] = max(table[0]["error"], sampled.error)
+        row = self._row(space, "worst_error", table[0]["error"], outcome, is_sampled)
+        return Findings([row, *rows], {"witness": table})
 
-        error, method = table[0]["error"], f"search over {space.queries}; a lower bound"
+    def _row(
+        self,
+        space: SearchSpace,
+        metric: str,
+        error: float,
+        outcome: Outcome,
+        is_sampled: bool = False,
+    ) -> Row:
+        method = f"search over {space.queries}"
+        if not outcome.used_gradient:
+            method += " without the target's gradient"
+        if not outcome.settled:
+            method += f", which {words.UNSETTLED}"
+        if is_sampled:
+            method = f"a sampled context, above the {method}"
+        method += "; a lower bound"
         if space.masked and self._limits():
             method += f", with {self._limits()}"
         if not np.isfinite(error):
             error, method = np.nan, "undefined: a map is not finite at the witness"
-        return Row(space.n, "worst_error", error, self.starts * self.steps, method), table
-
-    def _search(self, job: Job, params: Any, starts: Coordinates) -> Probe:
-        space, key = self._space(job), study_key(job)
-        begin, propose, accept = self._compiled_steps(space)
-        evaluate = self._compiled_evaluator(job.learner, job.problem, space)
-
-        def find(opaque: bool) -> Probe:
-            state = begin(key, starts)
-            for i in range(self.steps):
-                proposal = propose(state, key, i)
-                state = accept(state, proposal, evaluate(params, proposal.z, opaque), i)
-            best = jax.device_get(state.best)
-            return jax.tree.map(lambda leaf: leaf[best.error.argmax()], best.probe)
-
-        try:
-            return find(opaque=False)
-        except (jax.errors.JaxRuntimeError, ValueError):  # as from a solver in the derivative
-            warn("the target's gradient failed, so the worst-case search goes on without it.")
-            return find(opaque=True)
-
-    @cached
-    def _compiled_steps(self, space: SearchSpace) -> tuple[Any, Any, Any]:
-        """These take longer to compile than a model does, so all the models share them."""
-        method = Search(space, self.starts, self.steps)
-        return jit(method.begin), jit(method.propose), jit(method.accept)
-
-    @cached
-    def _compiled_evaluator(self, learner: Learner, problem: Problem, space: SearchSpace) -> Any:
-        def evaluate(params: Any, z: Coordinates, opaque: bool) -> Any:
-            def target(*arguments: Any) -> Any:
-                return problem.target(*(jax.lax.stop_gradient(arguments) if opaque else arguments))
-
-            return jax.vmap(evaluator(learner.model(params), target, space))(z)
-
-        return jit(evaluate, (2,))
+        return Row(space.n, metric, error, self.starts * outcome.steps, method)
 
     def exhibits(self, view: View) -> Iterator[Exhibit]:
         n, metrics = view.jobs[0].typical_size, view.metrics("masked", "parameters")
-        metrics = metrics[(metrics.n == n) & metrics.metric.isin([*_TITLES, _ROUNDED])]
+        metrics = metrics[(metrics.n == n) & metrics.metric.isin([*_TITLES, _IN_FLOAT64])]
         caption = (
             f"The worst case of {view.subject}, over contexts of up to {n} atoms: the largest "
             "error that a search finds, which is a lower bound on the sup norm, beside the errors "
             f"on random contexts. {seeds_note(metrics)}"
         )
-        if (metrics.metric == _ROUNDED).any():
-            caption += " The search evaluates refined models in float64."
         if self._limits():
             caption += (
                 f" The masked search keeps to {self._limits()}. The random contexts do not, so "
@@ -174,9 +132,12 @@ class WorstCase(Study):
             )
         keys = [c for c in metrics.columns.drop(["contexts", "method", "n"]) if c not in _VALUES]
         wide = metrics.set_index(keys)["median"].unstack("metric", sort=False).reset_index()
-        yield Exhibit("worst_case", f"{caption} The table holds the medians.", wide)
+        note = "The table holds the medians."
+        if _IN_FLOAT64 in wide:
+            note += f" {_IN_FLOAT64} is a refined model's worst error without its rounding."
+        yield Exhibit("worst_case", f"{caption} {note}", wide)
 
-        metrics = metrics[metrics.metric != _ROUNDED]
+        metrics = metrics[metrics.metric != _IN_FLOAT64]
         yield Exhibit("worst_error", caption, metrics, _errors(view, metrics))
         yield witness_exhibit(view)
 
@@ -186,7 +147,7 @@ _TITLES = {
     "max_error": "largest sampled error",
     "worst_error": "worst error found",
 }
-_ROUNDED = "worst_float32_error"
+_IN_FLOAT64 = "worst_float64_error"
 _VALUES = ("median", "min", "max", "seeds")
 
 

@@ -19,7 +19,7 @@ from ..measure import Measure
 from .slopes import value_and_slope
 from .space import Coordinates, Probe, SearchSpace, Smooth
 
-_SCREENING = 0.15  # the share of the steps that only draws random contexts
+_SCREENING = 15  # the percentage of the steps that only draws random contexts
 _FIRST_RATE, _LAST_RATE, _LOGIT_RATE = 0.15, 0.002, 4
 _SELECTIONS = 60, 75, 90  # in percent of the steps
 _ADAM = optax.scale_by_adam(0.6, 0.9, eps=1e-20)
@@ -157,7 +157,7 @@ class Search:
 
     space: SearchSpace
     starts: int
-    steps: int
+    steps: int | Array
     select: bool = True
 
     def begin(self, key: PRNGKeyArray, initial: Coordinates | None = None) -> State:
@@ -171,7 +171,7 @@ class Search:
 
     def propose(self, state: State, key: PRNGKeyArray, i: ArrayLike) -> Proposal:
         """Where each start asks the maps in step i. One call serves every kind of step."""
-        space, i, screening = self.space, jnp.asarray(i), int(_SCREENING * self.steps)
+        space, i, screening = self.space, jnp.asarray(i), _SCREENING * self.steps // 100
         progress = jnp.maximum(i - screening, 0) / (self.steps - screening)
         rate = _FIRST_RATE * (_LAST_RATE / _FIRST_RATE) ** progress
 

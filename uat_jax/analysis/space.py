@@ -62,7 +62,7 @@ class SearchSpace:
     sigma: float | None = None
     C: float | None = None
     heavy_query: bool = True
-    light_queries: float = 0.0
+    light_queries: Array | float = 0.0
 
     def __post_init__(self) -> None:
         require_positive(d=self.d, n=self.n)
@@ -129,7 +129,7 @@ class SearchSpace:
         times = jnp.floor(u[:, -3] * ticks) / jnp.maximum(ticks - 1, 1)
         times = times.at[0].set(jnp.minimum(2 * style[6], 1))
         z = Coordinates(Smooth(points, logits), present, times)
-        if self.queries == "atoms" and self.light_queries:
+        if self.queries == "atoms":
             is_light = style[7] < self.light_queries
             z = jax.tree.map(partial(jnp.where, is_light), _with_light_query(z), z)
         return z._replace(smooth=self.project(z.smooth))
