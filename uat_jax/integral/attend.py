@@ -11,11 +11,12 @@ from jaxtyping import Float, Real
 
 from ..arrays import as_float, as_times, as_weights, concrete, underflows
 from ..errors import ArgumentError
-from ..masking import shielded
+from ..masking import finite_part, shielded
 from . import cudnn, fused, streaming
 from .blocked import BLOCKED
 from .dense import dense
 from .driver import Context, apply
+from .kernel import Kernel
 from .scalar import SCALAR
 from .sharded import Sharded
 
@@ -170,6 +171,16 @@ def _compute(context: Context, method: str | Sharded) -> Array:
         kernel = fused.FUSED
     if kernel is SCALAR and streaming.takes(context):
         kernel = streaming.STREAMING
+    if kernel is SCALAR and context.key_times is None:
+        # Where all queries favour the same keys, a key's gradient is a small difference of its
+        # value and the outputs. Measured from a typical output, that keeps its digits.
+        typical = context._replace(q=context.q.mean(0, keepdims=True))
+        centre = finite_part(dense(jax.lax.stop_gradient(typical)))
+        return centre + _by_kernel(kernel, context._replace(v=context.v - centre))
+    return _by_kernel(kernel, context)
+
+
+def _by_kernel(kernel: Kernel, context: Context) -> Array:
     return apply(kernel, jax.tree.map(lambda a: a[None], context))[0]
 
 

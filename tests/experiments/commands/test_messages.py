@@ -163,7 +163,7 @@ def test_text_comes_back_from_a_table_and_numbers_stay_numbers(tmp_path):
 def test_both_names_of_the_package_give_the_same_modules(first):
     code = (
         f"import {first}.errors\n"
-        "import experiments.cluster.settings as a, uat_jax_experiments.cluster.settings as b\n"
+        "import experiments.settings.cluster as a, uat_jax_experiments.settings.cluster as b\n"
         "import experiments.errors as c, uat_jax_experiments.errors as d\n"
         "assert a is b and c is d and a.__spec__.name == a.__name__"
     )

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from experiments.data import FileData
+from experiments.data.dataset import Dataset
 from experiments.datafiles import TableOptions, read_contexts
 from experiments.errors import InputError
 
@@ -83,7 +83,7 @@ def test_labels_are_standardized_by_the_training_part_and_name_the_data(tmp_path
     rng = np.random.default_rng(0)
     points, labels = rng.normal(size=(10, 4, 2)), 1e5 + rng.normal(size=(10, 4))
     first, other = (
-        FileData(read_arrays(tmp_path, points=points, labels=y), False, 0.2, 0)
+        Dataset(read_arrays(tmp_path, points=points, labels=y), False, 0.2, 0)
         for y in (labels, labels[::-1])
     )
     training = np.delete(labels, np.array(first.scaling["held_out"], int), axis=0)

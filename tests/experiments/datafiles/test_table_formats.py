@@ -14,8 +14,7 @@ import pandas as pd
 import pytest
 import scipy.io
 
-from experiments import maskfile
-from experiments.datafiles import TableOptions, read_contexts
+from experiments.datafiles import TableOptions, masks, read_contexts
 from experiments.datafiles import read as reader
 from experiments.errors import InputError
 from experiments.user.mask import UserMask
@@ -395,4 +394,4 @@ def test_a_stray_cell_does_not_fill_the_memory(read):
 def test_a_mask_comes_through_the_same_formats():
     mask = pd.DataFrame(np.tri(3, dtype=int), columns=list("abc"))
     for content in (workbook(mask=mask), gzip.compress(mask.to_csv(index=False).encode())):
-        np.testing.assert_array_equal(maskfile.read_mask(content), mask)
+        np.testing.assert_array_equal(masks.read_mask(content), mask)

@@ -13,7 +13,7 @@ from .test_plot import with_baselines
 
 def folder_of(folder, **tables):
     """The sweep chose the learning rate 0.1, and an earlier command left a run of depth 8."""
-    results = with_baselines().assign(**{"optimizer.learning_rate": 0.1})
+    results = with_baselines().assign(**{"optimizer.learning_rate": 0.1, "method": "all atoms"})
     lost = results.assign(**{"optimizer.learning_rate": 9, "value": 7})
     earlier = results[results.depth == 4].assign(run="another", depth=8)
     (folder / "tables").mkdir(parents=True)

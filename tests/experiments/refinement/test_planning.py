@@ -30,13 +30,9 @@ def examples_of(job):
         ("train.adversarial=true", "no sum of squares"),
         ("train.loss=mae", "no sum of squares"),
         ("refine.max_parameters=300", "321 parameters"),
-        ("tpu", "float64, which a TPU lacks"),
     ],
 )
-def test_asking_is_refused_where_a_default_steps_aside(setting, reason, capsys, monkeypatch):
-    if setting == "tpu":
-        monkeypatch.setattr("experiments.refinement.obstacles._device", lambda _: "tpu")
-        setting = "seed=0"
+def test_asking_is_refused_where_a_default_steps_aside(setting, reason, capsys):
     arguments = "data=generated", "queries=domain", setting
     with pytest.raises(InputError, match=f"{reason}.*refine=none"):
         job_for("refine=gauss_newton", *arguments)

@@ -8,14 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import experiments
 from experiments.jobs import execute
 from experiments.jobs.tracking import Tracker
 from experiments.refinement import stepper
 from experiments.run import main
 from experiments.store.rundir import RunDir
 from tests.commands import run
-from uat_jax import Measure
 
 pytestmark = pytest.mark.slow
 
@@ -53,19 +51,23 @@ def test_an_exact_target_is_reached_and_the_table_tells_how(refined):
     assert not (only_run(refined).path / "checkpoints" / "refinement").exists()
 
 
-@pytest.mark.exhaustive
-def test_the_worst_error_is_that_of_the_weights_in_float64(tmp_path):
-    values = (
-        run(tmp_path, *REFINED, "refine.steps=20", "study=worst_case").set_index("metric").value
-    )
-    assert min(values.worst_error, values.worst_float32_error) >= values.max_error
+def test_the_worst_error_is_that_of_the_stored_model(refined, tmp_path):
+    shutil.copytree(refined, tmp_path, dirs_exist_ok=True)
+    values = run(tmp_path, *REFINED, "study=worst_case").set_index("metric").value
+    assert values.worst_error >= values.max_error
+    assert 0 < values.worst_float64_error < values.worst_error  # The rest is rounding.
     rows = pd.read_csv(tmp_path / "tables" / "witness.csv")
-    atoms, query = rows[rows.role == "context"], rows[rows.role == "query"]
-    model = experiments.load(only_run(tmp_path).path).model
-    with jax.enable_x64(True):
-        answer = model(Measure(atoms[["x_0"]].values, atoms.weight.values), query[["x_0"]].values)
-    centered = query.x_0.item() - np.average(atoms.x_0, weights=atoms.weight)
-    assert abs(answer.item() - centered) == pytest.approx(values.worst_error, rel=1e-10)
+    assert rows.error[rows.role == "query"].item() == values.worst_error
+    assert rows.model_0.dropna().tolist() == pytest.approx(
+        rows.model_0.dropna().astype(np.float32).tolist(), rel=1e-15
+    )
+
+
+def test_a_tpu_refines_on_its_host(refined, tmp_path, monkeypatch):
+    run(tmp_path, *PROBLEM)
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    run(tmp_path, *REFINED)
+    assert digits(tmp_path)[0] == digits(refined)[0]
 
 
 def table(folder):
@@ -123,7 +125,7 @@ def test_steps_that_diverge_leave_the_trained_model(tmp_path, monkeypatch):
     results = run(tmp_path, *REFINED, "refine=none,gauss_newton")
     before, after = (error(rows) for _, rows in results.groupby("refine.name"))
     assert before == after
-    assert not table(tmp_path).dropna().improving.item()
+    assert "converged" not in set(table(tmp_path).status)
 
 
 def test_a_grown_model_starts_at_the_error_of_the_shallow_one(refined, tmp_path):

@@ -57,17 +57,15 @@ def test_the_table_and_figures_are_rebuilt_without_the_users_files(expected):
     assert "pull (causal" in Path("new/figures/captions.json").read_text()
 
 
-def test_the_same_command_finds_its_runs_finished(expected, monkeypatch):
-    monkeypatch.setattr("experiments.jobs.execute.train", lambda *_: pytest.fail("trained again"))
+def test_the_same_command_leaves_the_stored_runs_as_they_are(expected):
     before, old = fingerprint(Path("sweep/runs")), cells("sweep")
     assert main([*expected["arguments"], "error_figures=false"]) == 0
-    # The runs are masked, so each gains an evaluation that has `position_rmse`.
-    after, new = fingerprint(Path("sweep/runs")), cells("sweep")
-    assert after.items() >= before.items()
-    assert [path.parent.name for path in after.keys() - before] == 2 * ["evaluations"]
-    new = new[new.metric != "position_rmse"].reset_index(drop=True)
-    assert_has_old_columns(new.drop(columns="value"), old.drop(columns="value"))
-    np.testing.assert_allclose(new.value.astype(float), old.value.astype(float), rtol=1e-5)
+    assert fingerprint(Path("sweep/runs")).items() >= before.items()
+    new = cells("sweep")
+    # Format 1 scaled this file by its held-out tokens too, so its runs are not reused.
+    has_format_1 = any(path.name == "manifest.ocdbt" for path in before)
+    assert new.run.nunique() == (2 if has_format_1 else 1) * old.run.nunique()
+    assert set(old.value) <= set(new.value)
 
 
 def test_a_newer_format_is_named_and_left_out(expected, capsys):
@@ -91,3 +89,40 @@ def test_the_second_releases_models_load(second_release, folder):
     for name, outputs in sweep["outputs"].items():
         model = experiments.load(f"{folder}/runs/{name}").model
         np.testing.assert_allclose(model(Measure(**sweep["measure"]))[:, 0], outputs, atol=1e-5)
+
+
+@pytest.mark.parametrize("folder", ["refined", "labelled", "study"])
+def test_the_second_releases_values_are_reported_under_todays_names(second_release, folder):
+    before = fingerprint(Path(folder))
+    assert main(["report", folder, "--output-dir", "new"]) == 0
+    assert fingerprint(Path(folder)) == before
+    old = cells(folder)
+    if folder == "refined":
+        names = {"worst_error": "worst_float64_error", "worst_float32_error": "worst_error"}
+        assert set(names) <= set(old.metric)
+        old["metric"] = old.metric.replace(names)
+    assert_has_old_columns(cells("new"), old)
+    assert any(Path("new/figures").glob("*.pdf"))
+
+
+@pytest.mark.slow
+def test_the_second_releases_refined_runs_are_searched_again_and_not_trained(
+    second_release, monkeypatch
+):
+    monkeypatch.setattr("experiments.jobs.execute.train", lambda *_: pytest.fail("trained again"))
+    before = fingerprint(Path("refined/runs"))
+    assert main([*second_release["refined"]["arguments"], "error_figures=false"]) == 0
+    after = fingerprint(Path("refined/runs"))
+    assert after.items() >= before.items()
+    assert [path.parent.name for path in after.keys() - before] == 2 * ["evaluations"]
+    assert (cells("refined").metric == "worst_error").sum() == 2
+
+
+@pytest.mark.slow
+def test_the_second_releases_unfinished_runs_resume(second_release, capsys):
+    assert main([*second_release["unfinished"]["arguments"], "error_figures=false"]) == 0
+    printed = capsys.readouterr().out
+    assert "resuming from step 100" in printed
+    assert "resuming refinement from step 6" in printed
+    assert set(cells("unfinished").run) == {path.name for path in Path("unfinished/runs").iterdir()}
+    assert cells("unfinished").run.nunique() == 2

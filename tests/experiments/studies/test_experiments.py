@@ -24,11 +24,11 @@ def standard_errors(folder, results, printed):
     configs = sweep.expand([f"+exp={folder.name}", "budget=smoke"])
     swept = ["masked"] if len({config.masked for config in configs}) > 1 else []
     columns = ["run", "target", "model", "depth", "seed", "n", "metric", "value"]
-    last = ["eval.data", "parameters", "label", "training_size"]
+    last = ["eval.data", "parameters", "label", "training_size", "note"]
     assert list(results) == [*columns, "contexts", "method", *swept, *last]
     is_masked = any(config.masked for config in configs)
     is_searched = folder.name in ("causal", "unmasked")
-    searched = {"worst_error", "worst_float32_error"} if is_searched else set()
+    searched = {"worst_error", "worst_float64_error"} if is_searched else set()
     by_position = {"position_rmse"} if is_masked else set()
     assert set(results.metric) == {"rel_rmse", "max_error", "w2_output"} | searched | by_position
     assert set(results.model[results.depth.isna()]) == {"mlp", "deepsets"}
@@ -41,7 +41,7 @@ def standard_errors(folder, results, printed):
     names = {name.split("-")[0] for name in captions} - {"witness"}
     curves = {"training", "refinement"} if is_searched else {"training"}
     comparisons = {"comparison", "comparison_parameters"} if swept else set()
-    assert names == {*curves, *comparisons, *results.metric} - {"worst_float32_error"}
+    assert names == {*curves, *comparisons, *results.metric} - {"worst_float64_error"}
     assert len(captions) == 4 * 2 ** len(swept) + 3 * is_searched + is_masked + len(comparisons)
     for run in results.groupby("model").run.first():
         loaded = experiments.load(folder / "runs" / run)

@@ -8,6 +8,8 @@ import pytest
 import experiments
 from experiments.jobs import execute
 from experiments.run import main
+from experiments.store import results as results_store
+from experiments.studies import searching
 from experiments.studies.worst_case import WorstCase
 from tests.commands import run
 from tests.tiers import exhaustive
@@ -48,6 +50,7 @@ def test_it_is_never_below_the_sampled_error_and_the_witness_has_it(
     worst = results[results.metric == "worst_error"].iloc[0]
     sampled = results.value[(results.metric == "max_error") & (results.n == worst.n)].item()
     assert worst.value >= sampled
+    assert worst.method.startswith("a sampled context") or worst.value > sampled
 
     rows = pd.read_csv(tmp_path / "tables" / "witness.csv")
     assert rows.error.max() == rows.error[rows.role == "query"].item() == worst.value
@@ -58,6 +61,40 @@ def test_it_is_never_below_the_sampled_error_and_the_witness_has_it(
     mu = Measure(points, atoms.weight.to_numpy(), times)
     gap = jax.jit(lambda *probe: loaded.model(*probe) - loaded.target(*probe))(mu, x, t)
     assert np.linalg.norm(gap) == pytest.approx(worst.value, rel=1e-4)
+
+
+BUMP = """import jax.numpy as jnp
+def f(mu, x):
+    return 100 * jnp.exp(-(((x - 0.3) ** 2).sum(1, keepdims=True)) / 0.2)
+"""
+
+
+def test_the_search_doubles_until_it_settles_or_says_that_it_did_not(tmp_path, monkeypatch):
+    (tmp_path / "bump.py").write_text(BUMP)
+    problem = "target=custom", f"target.function={tmp_path}/bump.py:f", "data.dim=2"
+    problem += "queries=domain", "study=worst_case", "study.starts=8", "error_figures=false"
+
+    def worst(name):
+        monkeypatch.setattr(WorstCase, "_keeps_limits", lambda *_: False)  # No sample may help.
+        results = run(tmp_path / name, *problem, "study.steps=20", "train.steps=1")
+        captions = (tmp_path / name / "tables" / "captions.json").read_text()
+        return results[results.metric == "worst_error"].iloc[0], captions
+
+    row, captions = worst("settled")
+    assert row.value == pytest.approx(100, rel=0.05)
+    assert row.contexts >= 2 * 8 * 20
+    assert "settle" not in row.method + captions
+
+    monkeypatch.setattr(searching, "_SETTLED_GAIN", 0)
+    row, captions = worst("unsettled")
+    assert (row.contexts, "did not settle" in row.method) == (8 * 8 * 20, True)
+    assert "did not settle" in captions
+
+
+def test_seeds_whose_searches_differ_in_length_are_summarised_together():
+    rows = pd.DataFrame({"seed": [0, 1, 2], "value": [1, 2, 6], "contexts": [20, 80, 40]})
+    (summary,) = results_store.over_seeds(rows.assign(metric="worst_error")).itertuples()
+    assert (summary.median, summary.seeds, summary.contexts) == (2, 3, 20)
 
 
 def test_a_light_atom_may_be_the_query():
@@ -112,7 +149,7 @@ def test_a_new_version_measures_again_and_tables_show_only_the_newest(
     monkeypatch.setattr(execute, "train", lambda *_: pytest.fail("trained again"))
     run(tmp_path, *WEAK)
     mixed = worst_errors()
-    assert mixed["study._version_"].fillna(1).tolist() == [2, 1]
+    assert mixed["study._version_"].fillna(1).tolist() == [3, 1]
     assert (mixed.value.values != old.value.values).tolist() == [True, False]
 
     run(tmp_path, *WEAK, "seed=0,1")

@@ -138,9 +138,16 @@ def test_what_has_no_meaning_is_refused(tmp_path, sampler, capsys, arguments, me
     assert message in capsys.readouterr().err
 
 
-def test_ridge_at_the_tokens_names_the_remedy(tmp_path, capsys):
-    run(tmp_path, "target=ridge", *QUIET)
-    assert "target=in_context" in capsys.readouterr().err
+@pytest.mark.parametrize("masked", ["false", "true"])
+def test_a_model_of_ridge_is_not_told_the_querys_label(tmp_path, masked):
+    results = run(tmp_path, "target=ridge", f"masked={masked}", *QUIET)
+    model = experiments.load(tmp_path / "runs" / results.run[0]).model
+    points = np.random.default_rng(0).uniform(-1, 1, (5, 3))
+    t = np.arange(5.0) if masked == "true" else None
+    mu, ask = Measure(points, times=t), jax.jit(model)
+    np.testing.assert_array_equal(ask(mu, points, t), ask(mu, points * [1, 1, -3], t))
+    np.testing.assert_allclose(ask(mu), ask(mu, points, t), atol=1e-6)
+    assert not np.allclose(ask(mu), ask(mu.replace(points=mu.points * np.array([[1, 1, -1]]))))
 
 
 def test_the_error_by_position_against_a_loop():
