@@ -199,7 +199,8 @@ def test_noise_in_sliding_windows_is_not_predicted(tmp_path):
     path = write(tmp_path / "windows.csv", [i + np.arange(16) for i in range(85)])
     sizes = "train.steps=1500", "train.tokens=16", "train.batch_size=32", "optimizer=soap"
     errors = run(tmp_path, *LABELLED, path, "model=ordinary", *sizes, "eval.sizes=[16]")
-    assert 0.9 < errors.value[errors.metric == "rel_rmse"].item() < 1.3
+    # Predicting the mean gives 1, and a model's own variance adds to that. The leak gave 0.1.
+    assert errors.value[errors.metric == "rel_rmse"].item() > 0.9
 
 
 def held_out(folder):
