@@ -35,6 +35,7 @@ def carry_out(
     waiting = announce(jobs)
     unfinished = set(waiting)
     finished = [job for job in jobs if job.trains and job not in unfinished]
+    preflight.check_masking(finished)
     if n_jobs == "auto" and jax.default_backend() == "gpu":
         n_jobs = crew.one_for_each_gpu(waiting)
     asked = 1 if n_jobs == "auto" else int(n_jobs)

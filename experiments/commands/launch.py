@@ -11,7 +11,7 @@ from ..errors import InputError
 from ..jobs import tracking
 from ..jobs.job import Job
 from ..jobs.plan import Planner, plan
-from ..jobs.preflight import preflight
+from ..jobs.preflight import check_masking, preflight
 from ..jobs.requirements import check_device
 from ..reporting.report import Conclusion, conclude
 from ..settings.config import Config
@@ -67,6 +67,7 @@ def dry_run(configs: Sequence[Config], search: Search | None, memo: Memo | None 
     jobs, summary = _plan(configs, None if search else memo)
     for line in local.data_notes(jobs):
         print(line)
+    check_masking(jobs)
     for job in jobs:
         if job.origin:
             job.origin.check(job.settings, job.problem)

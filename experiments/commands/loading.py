@@ -55,7 +55,8 @@ class Run:
         saved, d_out = self.path / "source" / "target", self.manifest["d_out"]
         target = build("target", self._settings["target"], saved_code=saved, label_dim=d_out)
         if "target" in (run := RunDir(self.path)).probes():
-            probe = probes.of_target(target, self.manifest["d"], self.config.masked)
+            d, config = self.manifest["d"], self.config
+            probe = probes.of_target(target, d, config.masked, config.train.tokens)
             probes.require_unchanged(run, {"target": probe}, ["target"])
         return target
 

@@ -19,7 +19,7 @@ from uat_jax.contexts import Pool
 from ..datafiles import Tokens
 from ..errors import InputError
 from . import scaling, splitting
-from .fingerprint import Fingerprint, hashed
+from .fingerprint import COARSE, Fingerprint, Links, hashed, shifted_columns
 from .scaling import Scaling
 from .splitting import Split, Units
 
@@ -35,11 +35,13 @@ class History:
         ancestors: The files that its weights have seen. None of their training rows is held out.
         scaling: Its units, to use in place of the file's own. It is empty if it has none.
         is_judged: Whether nothing is trained, so that all that it has not seen is held out.
+        may_rescale: Whether a file with other columns gets units of its own, and is not refused.
     """
 
     ancestors: tuple[Fingerprint, ...] = ()
     scaling: Scaling | None = None
     is_judged: bool = False
+    may_rescale: bool = False
 
 
 class Dataset:
@@ -67,6 +69,8 @@ class Dataset:
     ) -> None:
         """`by_chance` says that equal rows of the file are separate observations."""
         history, rng = history or History(), np.random.default_rng(split_seed)
+        if history.may_rescale and not scaling.has_columns_of(history.scaling or {}, tokens):
+            history = replace(history, scaling=None)
         self.tokens, self.notes = tokens, list(tokens.notes)
         self.has_contexts = tokens.contexts is not None
         self.dim, self.label_dim = tokens.points.shape[1], len(tokens.label_columns)
@@ -83,7 +87,11 @@ class Dataset:
 
         count = self.fingerprint.units
         order = np.arange(count) if is_series else rng.permutation(count)
-        split = self._split(order, holdout, history, by_chance)
+        table = tokens.points
+        if tokens.label_values is not None:
+            table = np.column_stack([table, tokens.label_values])
+        overlaps = shifted_columns(table[rows], sizes)
+        split = self._split(order, overlaps, holdout, history, by_chance)
         # Subsampling picks among neighbours, which must be unrelated.
         if self.has_contexts:
             split = Split(*map(np.sort, split))
@@ -98,6 +106,7 @@ class Dataset:
             units = scaling.fitted(tokens, np.concatenate(parts[0]))
         self.scaling: dict[str, Any] = dict(units or scaling.identity(tokens))
         points = scaling.apply(self.scaling, tokens)
+        self.scaling.pop("held_out", None)  # An ancestor's
         if self.has_contexts:
             self.scaling["held_out"] = [tokens.labels[i] for i in split.held]
 
@@ -110,7 +119,9 @@ class Dataset:
         self.contents = self._digest(points.shape)
         self._describe(masked, points[np.concatenate(parts[1]), : self.dim] if units else None)
 
-    def _split(self, order: Units, holdout: float, history: History, by_chance: bool) -> Split:
+    def _split(
+        self, order: Units, overlaps: list[Links], holdout: float, history: History, by_chance: bool
+    ) -> Split:
         rows, unit = self.fingerprint, "contexts" if self.has_contexts else "tokens"
         unseen = splitting.unseen(rows, history.ancestors, by_chance)
         if seen := rows.units - len(unseen):
@@ -119,7 +130,7 @@ class Dataset:
             held = order[np.isin(order, unseen)]
             return Split(held, held)
 
-        split, self._sharing = splitting.split(rows, order, unseen, holdout, by_chance)
+        split, self._sharing = splitting.split(rows, overlaps, order, unseen, holdout, by_chance)
         if gap := rows.units - len(split.kept) - len(split.held):
             self.notes.append(f"{gap} {unit} are left out, since they repeat held-out rows")
         is_trained = np.isin(splitting.unit_of_each_row(rows), split.kept)
@@ -285,9 +296,12 @@ def _fingerprint(
 ) -> Fingerprint:
     """That of these rows. The columns are in the order of `units`, if it names them."""
     points, labels = scaling.columns(units or scaling.identity(tokens), tokens)
+    points, values = points[rows], (weights[:, None] if labels is None else labels)[rows]
     return Fingerprint(
-        hashed(points[rows]),
-        hashed((weights[:, None] if labels is None else labels)[rows]),
+        hashed(points),
+        hashed(values),
+        hashed(points, COARSE),
+        hashed(values, COARSE),
         sizes,
         trained=np.zeros(len(rows), bool),
         has_contexts=tokens.contexts is not None,

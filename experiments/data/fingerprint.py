@@ -4,7 +4,8 @@ Equal rows need not be: a pixel's position recurs in every image. They count as 
 where chance cannot explain them, which docs/data-files.md spells out.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -19,7 +20,13 @@ Observations = Int[np.ndarray, " rows"]
 # Pairs of rows, as their indices.
 Links = Int[np.ndarray, "2 links"]
 
-_DROPPED_BITS = 13  # of a float64, which leaves 12 digits: a spreadsheet keeps only 15.
+# The bits of a float64 that a hash drops. The first leaves 12 digits, as a spreadsheet keeps only
+# 15. The second leaves 4, by which a rounded copy is known.
+FINE, COARSE = 13, 40
+_MOST_COLUMNS = 8  # that are searched for overlaps, each on its own
+# The most of a labelled file's rows that may be the same in every context: those with a label of
+# their own, as a boundary value has, and those with a common one, as a blank frame has.
+_FIXED_SHARE, _BLANK_SHARE = 1 / 8, 3 / 4
 _ODD = 0x9E3779B97F4A7C15
 _FALSE_OVERLAPS = 1e-3  # that independent rows may be expected to give in a file
 
@@ -30,6 +37,7 @@ class Fingerprint:
 
     Attributes:
         points, values: Those of each row's point, and of its label, or else its weight.
+        coarse_points, coarse_values: The same, of fewer digits.
         sizes: The rows of each context. A population or a series has one entry.
         trained: Whether each row was trained on.
         has_contexts: False for a population or a series.
@@ -38,6 +46,8 @@ class Fingerprint:
 
     points: Hashes
     values: Hashes
+    coarse_points: Hashes
+    coarse_values: Hashes
     sizes: Int[np.ndarray, " contexts"]
     trained: Bool[np.ndarray, " rows"]
     has_contexts: bool
@@ -49,12 +59,12 @@ class Fingerprint:
         """How many things there are to hold out."""
         return len(self.sizes) if self.has_contexts else len(self.points)
 
-    def observations(self, single_rows: bool) -> Observations:
+    def observations(self, single_rows: bool, known: Sequence[Links] = ()) -> Observations:
         """With `single_rows`, a row can be a copy by its own values, whatever surrounds it."""
         kinds = _kinds(self.points, self.values)
         if kinds.max() + 1 == len(kinds):
-            return kinds
-        links = [_overlaps(kinds, self.sizes)]
+            return _joined(len(kinds), known) if known else kinds
+        links = [_overlaps(kinds, self.sizes), *known]
         if not self.is_ordered:
             links.append(_reshuffled(kinds, self.sizes, overlapping=links[0].ravel()))
         if single_rows:
@@ -63,43 +73,85 @@ class Fingerprint:
 
     def seen_in(self, earlier: Self, by_chance: bool) -> Bool[np.ndarray, " rows"]:
         """Which rows were trained on in an earlier file. `by_chance`: single rows prove nothing."""
+        is_seen = self._equal_to_trained(earlier, by_chance)
+        if self.has_labels and not by_chance and earlier._points_seldom_recur:
+            # Its labels may have been corrected since.
+            is_seen |= np.isin(self.points, earlier.points[earlier.trained])
+        new, old = (
+            replace(rows, points=rows.coarse_points, values=rows.coarse_values)
+            for rows in (self, earlier)
+        )
+        # Where rounding merges different rows, it would also match new rows with old ones.
+        kept = old._distinct_rows / earlier._distinct_rows
+        if kept > 0.5:
+            is_seen |= new._equal_to_trained(old, by_chance or kept < 0.999)
+        return is_seen
+
+    @property
+    def _distinct_rows(self) -> int:
+        return _kinds(self.points, self.values).max() + 1
+
+    @property
+    def _points_seldom_recur(self) -> bool:
+        """Only then does a point alone tell its row from others."""
+        return len(np.unique(self.points)) > 0.95 * len(self.points)
+
+    def _equal_to_trained(self, earlier: Self, by_chance: bool) -> Bool[np.ndarray, " rows"]:
         values = np.concatenate([earlier.values, self.values])
-        both = Fingerprint(
-            np.concatenate([earlier.points, self.points]),
-            values if self.has_labels == earlier.has_labels else np.zeros_like(values),
-            np.concatenate([earlier.sizes, self.sizes]),
-            np.concatenate([earlier.trained, np.zeros(len(self.points), bool)]),
+        both = replace(
+            self,
+            points=np.concatenate([earlier.points, self.points]),
+            values=values if self.has_labels == earlier.has_labels else np.zeros_like(values),
+            sizes=np.concatenate([earlier.sizes, self.sizes]),
+            trained=np.concatenate([earlier.trained, np.zeros(len(self.points), bool)]),
             has_contexts=self.has_contexts and earlier.has_contexts,
             has_labels=self.has_labels and earlier.has_labels,
             is_ordered=self.is_ordered and earlier.is_ordered,
         )
-        # A lone token without a label is told from others only where the values seldom recur.
-        seldom_recur = len(np.unique(earlier.points)) > 0.95 * len(earlier.points)
-        single_rows = both.has_labels or (seldom_recur and not both.has_contexts)
+        single_rows = both.has_labels or earlier._points_seldom_recur
         observations = both.observations(single_rows and not by_chance)
         return np.isin(observations[len(earlier.points) :], observations[both.trained])
 
     def _copied_rows(self, kinds: Int[np.ndarray, " rows"]) -> Links:
         """Equal rows whose point comes with no other label, or whose label with no other point."""
         first, counts = np.unique(kinds, return_index=True, return_counts=True)[1:]
-        is_copied = (counts > 1) & (
-            _is_telling(self.points[first]) | _is_telling(self.values[first])
-        )
+        has_own_label = _is_telling(self.values[first])
+        is_copied = (counts > 1) & (_is_telling(self.points[first]) | has_own_label)
         # What stands in nearly every context is a fixed part of them, such as a boundary value.
-        is_copied &= counts <= max(2, 0.9 * self.units)
-        if counts[is_copied].sum() < len(kinds) / 2:  # So, among new rows, is what stands in many.
-            is_copied &= self.has_labels or not self.has_contexts
-            is_copied &= counts <= max(2, self.units / 4)
+        is_fixed = is_copied & (counts > max(2, 0.9 * self.units))
+        shares = [counts[rows].sum() / len(kinds) for rows in (is_fixed & has_own_label, is_fixed)]
+        if not self.has_labels or (shares[0] <= _FIXED_SHARE and shares[1] <= _BLANK_SHARE):
+            is_copied &= ~is_fixed
+        if not self.has_labels and counts[is_copied].sum() < len(kinds) / 2:
+            # Among new tokens, those that recur are common ones, as some words are.
+            is_copied &= (counts <= max(2, self.units / 4)) & (not self.has_contexts)
         rows = np.flatnonzero(is_copied[kinds])
         return np.stack([rows, first[kinds[rows]]])
 
 
-def hashed(values: Float[np.ndarray, "rows columns"]) -> Hashes:
+def shifted_columns(
+    table: Float[np.ndarray, "rows columns"], sizes: Int[np.ndarray, " contexts"]
+) -> list[Links]:
+    """The overlaps of sliding windows, as single columns show them.
+
+    Another column may differ from window to window, as a position or a centred label does.
+    """
+    links = []
+    for column in table.T[::-1][:_MOST_COLUMNS] if len(sizes) > 1 else ():
+        kinds = pd.factorize(hashed(column[:, None]))[0]
+        # Evenly spaced values, such as years, recur by design. So do a few values.
+        gaps = len(np.unique(hashed(np.diff(column)[:, None], COARSE)))
+        if 16 < kinds.max() + 1 < len(kinds) and 2 * gaps > kinds.max():
+            links.append(_overlaps(kinds, sizes, only_shifted=True))
+    return links
+
+
+def hashed(values: Float[np.ndarray, "rows columns"], dropped_bits: int = FINE) -> Hashes:
     """Runs store these, so the formula must not change."""
     hashes = np.zeros(len(values), np.uint64)
     for column in values.T:
         bits = (column.astype(np.float64) + 0.0).view(np.uint64)  # −0 becomes 0.
-        hashes = _mixed(hashes + ((bits + 2 ** (_DROPPED_BITS - 1)) >> _DROPPED_BITS))
+        hashes = _mixed(hashes + ((bits + 2 ** (dropped_bits - 1)) >> dropped_bits))
     return hashes
 
 
@@ -122,8 +174,13 @@ def _is_telling(hashes: Hashes) -> Bool[np.ndarray, " rows"]:
     return is_unique & (is_unique.mean() > 0.1)
 
 
-def _overlaps(kinds: Int[np.ndarray, " rows"], sizes: Int[np.ndarray, " contexts"]) -> Links:
-    """The rows where one context ends as another begins, as sliding windows and duplicates do."""
+def _overlaps(
+    kinds: Int[np.ndarray, " rows"], sizes: Int[np.ndarray, " contexts"], only_shifted: bool = False
+) -> Links:
+    """The rows where one context ends as another begins, as sliding windows and duplicates do.
+
+    With `only_shifted`, each of the two must also have rows that the other lacks.
+    """
     count, rows = len(kinds), np.arange(len(kinds))
     context = np.repeat(np.arange(len(sizes)), sizes)
     ends = sizes.cumsum()[context]
@@ -150,6 +207,8 @@ def _overlaps(kinds: Int[np.ndarray, " rows"], sizes: Int[np.ndarray, " contexts
         is_whole = (first == starts[first]) & (last + 1 == ends[last])
         is_unlikely = surprise[ends[first]] - surprise[first] > enough
         is_overlap = (first >= 0) & (last >= 0) & (context[first] != context[last])
+        if only_shifted:
+            is_overlap &= (first != starts[first]) & (last + 1 != ends[last])
         found = np.flatnonzero(is_overlap & (is_whole | is_unlikely))[::sign]
         longest = found[np.unique(context[found], return_index=True)[1]]
         first, last = first[longest], last[longest]
@@ -186,7 +245,7 @@ def _stretches(starts: np.ndarray, other_starts: np.ndarray, lengths: np.ndarray
     return np.repeat(np.stack([starts, other_starts]), lengths, axis=1) + steps
 
 
-def _joined(count: int, links: list[Links]) -> Observations:
+def _joined(count: int, links: Sequence[Links]) -> Observations:
     pairs = np.concatenate(links, axis=1)
     graph = sparse.coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), (count, count))
     return connected_components(graph, directed=False)[1]

@@ -43,6 +43,12 @@ def identity(tokens: Tokens) -> Scaling:
     return unchanged(tokens.columns) | {"labels": unchanged(tokens.label_columns)}
 
 
+def has_columns_of(scaling: Scaling, tokens: Tokens) -> bool:
+    """Whether the scaling names just the tokens' coordinates and labels, in any order."""
+    named = scaling.get("columns", []), scaling.get("labels", {}).get("columns", [])
+    return list(map(sorted, named)) == [sorted(tokens.columns), sorted(tokens.label_columns)]
+
+
 def apply(scaling: Scaling, tokens: Tokens) -> Float[np.ndarray, "rows d"]:
     """The tokens as (point, label)."""
     points, labels = columns(scaling, tokens)

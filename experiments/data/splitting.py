@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order, connected_components
 
 from ..errors import InputError
-from .fingerprint import Fingerprint, Observations
+from .fingerprint import Fingerprint, Links, Observations
 
 Units = Int[np.ndarray, " units"]
 
@@ -90,7 +90,12 @@ def unseen(rows: Fingerprint, ancestors: Sequence[Fingerprint], by_chance: bool)
 
 
 def split(
-    rows: Fingerprint, order: Units, allowed: Units, holdout: float, by_chance: bool
+    rows: Fingerprint,
+    overlaps: Sequence[Links],
+    order: Units,
+    allowed: Units,
+    holdout: float,
+    by_chance: bool,
 ) -> tuple[Split, Sharing]:
     """Holds out the share `holdout` of the units: the last in `order` of those `allowed`."""
     if len(order) < 2:
@@ -99,7 +104,7 @@ def split(
         raise InputError(f"The data needs 2 {unit} or more: to train on, and to hold out.{remedy}")
     count = min(max(round(holdout * len(order)), 1), len(order) - 1)
 
-    for observations in _readings(rows, by_chance):
+    for observations in _readings(rows, overlaps, by_chance):
         sharing = Sharing(rows, observations, rows.is_ordered and not rows.has_contexts)
         if parts := sharing.divide(order, count, allowed):
             return parts, sharing
@@ -110,11 +115,12 @@ def split(
     )
 
 
-def _readings(rows: Fingerprint, by_chance: bool) -> list[Observations]:
+def _readings(rows: Fingerprint, overlaps: Sequence[Links], by_chance: bool) -> list[Observations]:
     """The ways to take a file's equal rows, the most cautious first."""
     if by_chance:
         return [np.arange(len(rows.points))]
     if rows.has_labels:
-        return [rows.observations(single_rows=True)]
+        return [rows.observations(single_rows=True, known=overlaps)]
     # Tokens without labels that tie all contexts together are a vocabulary, as pixels are.
-    return [rows.observations(single) for single in dict.fromkeys([rows.has_contexts, False])]
+    cautions = dict.fromkeys([rows.has_contexts, False])
+    return [rows.observations(single_rows, overlaps) for single_rows in cautions]

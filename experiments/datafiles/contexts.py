@@ -10,7 +10,7 @@ from scipy.special import chdtr
 from .numbers import MISSING, TEXT, matches, refuse
 
 _UNITS = (
-    "context|ctx|patient|subject|participant|person|user|customer|student|task|group|cluster|"
+    "context|ctx|patient|mrn|pid|uid|sid|subject|subj|participant|person|user|customer|student|task|group|cluster|"
     "trial|session|episode|run|batch|sample|series|sequence|trajectory|image"
 )
 _ID = rf".*[a-z]I[dD]|(?i:(.*[ ._-])?id([ ._-].*)?|({_UNITS})(.?(id|idx|index|no|nr|num\w*))?)"
@@ -20,7 +20,8 @@ def context_numbers(column: pd.Series) -> tuple[Int[np.ndarray, " rows"], list[s
     """Each row's context, counted in order of appearance, and the contexts' names."""
     spellings, written = pd.factorize(column)
     # What looks the same is the same: a composed and a decomposed ü, or any kind of space.
-    visible = written.str.normalize("NFC").str.replace("[\0\u200b\ufeff]", "", regex=True)
+    invisible = "[\0\u200b\ufeff]|\x1b\\[[0-9;]*m"  # The last is a terminal's colour code.
+    visible = written.str.normalize("NFC").str.replace(invisible, "", regex=True)
     merged, labels = pd.factorize(visible.str.replace("[\\s\xa0\u202f]+", " ", regex=True))
     return merged[spellings], labels.tolist()
 
@@ -28,7 +29,7 @@ def context_numbers(column: pd.Series) -> tuple[Int[np.ndarray, " rows"], list[s
 def check_names(column: pd.Series, contexts: Int[np.ndarray, " rows"], labels: list[str]) -> None:
     """Refuses a context that has no name, or one that is spelt almost like another."""
     names = pd.Series(labels, dtype=TEXT)
-    problem = "the context is missing ({cell}). Fill it in or unmerge it; if it is a name, edit it."
+    problem = "the context is missing ({cell}). Fill in each row's, or respell it if it is a name."
     refuse(column, _missing(names)[contexts], problem)
 
     # Case tells short codes apart, such as the genotypes aa and Aa.
@@ -77,7 +78,20 @@ def text_groups_rows(column: pd.Series, contexts: Int[np.ndarray, " rows"] | Non
 def integers_group_rows(column: pd.Series, contexts: Int[np.ndarray, " rows"] | None) -> bool:
     """Counts and pixel positions repeat too, but by chance or within a context."""
     each = column if contexts is None else _per_context(column, contexts)
-    return each is not None and looks_like_ids(column if each.is_unique else each)
+    if each is None:
+        return False
+    return looks_like_ids(column if each.is_unique else each) or (
+        contexts is None and _are_numbered_groups(column)
+    )
+
+
+def _are_numbered_groups(column: pd.Series) -> bool:
+    """Whether every number from 1 to 20 or more recurs, and none far more often than by chance."""
+    sizes = column.value_counts()
+    if len(sizes) < 20 or sizes.mean() < 2 or sizes.max() > 2 * sizes.mean() + 8:
+        return False
+    numbers = pd.to_numeric(sizes.index, errors="coerce")
+    return bool(numbers.min() == 1 and numbers.max() < 1.1 * len(sizes))
 
 
 def _per_context(column: pd.Series, contexts: Int[np.ndarray, " rows"]) -> pd.Series | None:

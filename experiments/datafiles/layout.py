@@ -123,8 +123,10 @@ def parse_text(text: str, options: TableOptions) -> Table:
     # Without R's quotes, a cell too many in every row may come from a decimal comma.
     table = to_table(_grids(text, delimiter), options, row_names=delimiter != "," or '\n"' in head)
     if '"' in text:
-        for column in table.columns:
-            refuse(column, column.str.contains("\n"), "its quote runs into the next row. Close it.")
+        problem = "its quote seems to run into the next row. Close it, or remove the line break."
+        for column in table.columns:  # Two stray quotes take in a whole row's separators.
+            has_a_row = column.str.count(re.escape(delimiter)) >= len(table.columns) - 1
+            refuse(column, column.str.contains("\n") & has_a_row, problem)
     return Table(table.columns, table.notes, delimiter)
 
 

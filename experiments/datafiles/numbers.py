@@ -81,7 +81,9 @@ def decimal_mark(columns: list[pd.Series], delimiter: str | None) -> str:
 def read_numbers(column: pd.Series, mark: str) -> Float[np.ndarray, " rows"]:
     if (bad := ~matches(column, _GRAMMARS[mark])).any():
         remedy = "Correct it, delete the row (as any row of units), or set data.columns=[...]."
-        refuse(column, matches(column, ""), "the cell is empty. Fill it in, or delete the row.")
+        refuse(
+            column, matches(column, ""), "the cell is empty or NaN. Fill it in, or delete the row."
+        )
         refuse(column, matches(column, MISSING), f"{{cell}} is not a finite number. {remedy}")
         refuse(column, bad, f"{{cell}} is not a number with the decimal mark {mark!r}. {remedy}")
     values = np.concatenate([numerals(part, mark).cast(pa.float64()) for part in parts(column)])

@@ -89,7 +89,7 @@ def load(raw: bytes, max_bytes: int, options: TableOptions) -> dict | pa.Table |
         raise InputError(f"it is damaged; save it again. {describe(error)}") from error
     for name, signature in _FOREIGN.items():
         if re.match(signature, raw, re.DOTALL):
-            raise InputError(f"it is {name}. Save the data as CSV or .npy.")
+            raise InputError(f"it is {name}. Save the data as CSV, JSON Lines or .npy.")
     _limit(max(raw.count(b"\n"), raw.count(b"\r")), MAX_ROWS, "rows")
     if "\0" in (text := decode(raw, options.encoding, options.names)):
         raise InputError("it is not text, since it holds null bytes. Save it as CSV in UTF-8.")

@@ -47,6 +47,8 @@ class Wording:
         parts = [self._part(key, value) for key, value in zip(keys, values, strict=True)]
         if any(parts) or not keys:
             return ", ".join(part for part in parts if part)
+        if keys[0].endswith("._revision_"):
+            return f"{keys[0].partition('.')[0]} as at first"
         return "no depth" if keys[0] == "depth" else literal(f"default {words.setting(keys[0])}")
 
     def _part(self, key: str, value: str) -> str:

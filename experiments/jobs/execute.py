@@ -188,7 +188,7 @@ def start(job: Job, stack: int | None = None) -> None:
         for name, text in code.files.items()
     }
     scaling, rows = problem.source.scaling, job.ancestry.with_own(problem.source)
-    lead(lambda: run.add_facts(job.probes, job.config.not_refined))
+    lead(lambda: run.add_probes(job.probes))
     given = job.given.model_dump(mode="json")
     lead(lambda: run.start(given, manifest | provenance(), sources, scaling, rows))
 

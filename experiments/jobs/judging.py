@@ -15,7 +15,7 @@ from ..settings.stored import Request
 from ..store.record import target_label
 from ..store.rundir import RunDir
 from ..system.caching import cached
-from ..training.ancestry import Ancestry
+from ..training.ancestry import Ancestry, as_first_read
 from ..training.problem import Problem, build_problem, numerics
 from ..training.selection_data import Halved, halved
 from ..user.arguments import UserCode
@@ -93,9 +93,8 @@ class Judge:
             code = self._saved(run, "target"), None if has_new_code else self._saved(run, "data")
             numbers = config.x64, config.precision
             history = self._history(ancestry, run.scaling() or {}, is_judged)
-            return self._problem(
-                config.target, config.data, config.masked, *numbers, *code, history
-            )
+            data = config.data if is_judged and keys else as_first_read(run, config.data)
+            return self._problem(config.target, data, config.masked, *numbers, *code, history)
 
         with suppress(InputError):  # Other data need not be enough to train on.
             if _is_trained_on(trained, config.data, problem := problem_of(is_judged=False)):

@@ -129,6 +129,8 @@ class Planner:
         found = probes.of_run(config, problem, code, settings) if study.trains else {}
         found = {group: self._revisions(config.folder).numbered(p) for group, p in found.items()}
         settings = with_revisions(settings, found)
+        for group in (group for group, probe in found.items() if probe["revision"]):
+            self._note(f"your {group} gives other values than in the folder's first runs of it.")
         standard = identity.eval_settings(stored, halved=isinstance(problem, Halved))
         evaluations = [standard]
         if type(study) is not Study:
@@ -196,7 +198,8 @@ class Planner:
         ancestry: Ancestry,
     ) -> Problem:
         with jax.enable_x64(x64), jax.default_matmul_precision(precision):
-            problem = build_problem(target, data, masked, history=History(ancestry.fingerprints))
+            history = History(ancestry.fingerprints, ancestry.scaling, may_rescale=True)
+            problem = build_problem(target, data, masked, history=history)
         ancestry.require_known(problem.source)
         return problem
 

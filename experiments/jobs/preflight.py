@@ -8,7 +8,7 @@ from ..errors import warn
 from ..settings.config import Config
 from ..training import replicas
 from ..training.problem import numerics
-from . import requirements
+from . import causality, requirements
 from .job import Job
 
 
@@ -52,6 +52,14 @@ def check_settings(jobs: Sequence[Job], here: bool = True, shares_batches: bool 
             config = _per_device(job.config) if shares_batches else job.config
             needed.append(requirements.check_memory(config, job.problem, job.learner))
     return max(needed)
+
+
+def check_masking(jobs: Sequence[Job]) -> None:
+    """Also for finished jobs, since an earlier release trained models that ignore the mask."""
+    for job in jobs:
+        with numerics(job.config):
+            if job.trains and "model" in job.code:
+                causality.check(job.config, job.problem, job.learner)
 
 
 def check_data(jobs: Sequence[Job], here: bool = True) -> None:

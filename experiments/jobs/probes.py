@@ -9,7 +9,6 @@ import numpy as np
 
 from uat_jax import InContextMap, Measure
 from uat_jax.arrays import default_float
-from uat_jax.capabilities import capabilities
 
 from ..errors import InputError
 from ..settings import identity
@@ -27,9 +26,13 @@ from ..user import arguments
 from ..user.arguments import UserCode
 from ..user.function import UserFunction
 
-_KEPT_VALUES, _TOKENS, _MOST_TOKENS = 64, 7, 4096
+_KEPT_VALUES, _TOKENS, _MOST_TOKENS = 64, 7, 1024
 # The settings that a function's probe depends on, beside its group's own.
-_INPUTS = {"model": ("train.tokens", "append_time"), "optimizer": ("train.steps",)}
+_INPUTS = {
+    "target": ("train.tokens",),
+    "model": ("train.tokens", "append_time"),
+    "optimizer": ("train.steps",),
+}
 
 
 def of_run(
@@ -45,7 +48,7 @@ def of_run(
         # The checks before training report a failure, and say more about it.
         with suppress(Exception):
             if group in ("target", "data"):
-                values = _of_problem(problem, group)
+                values = _of_problem(problem, group, config.train.tokens)
             elif group == "loss":
                 values = _of_loss(arguments.functions(code[group])[0], problem)
             else:
@@ -65,14 +68,14 @@ def require_unchanged(run: RunDir, probes: Mapping[str, Probe], groups: Collecti
             )
 
 
-def of_target(target: InContextMap, d: int, masked: bool) -> Probe:
-    return _probe("", _on_contexts(target, capabilities(target).n or _TOKENS, d, masked))
+def of_target(target: InContextMap, d: int, masked: bool, tokens: int) -> Probe:
+    return _probe("", _on_contexts(target, min(tokens, _MOST_TOKENS), d, masked))
 
 
 @cached
-def _of_problem(problem: Problem, group: str) -> list[float]:
+def _of_problem(problem: Problem, group: str, tokens: int) -> list[float]:
     if group == "target":
-        return of_target(problem.target, problem.d, problem.masked)["values"]
+        return of_target(problem.target, problem.d, problem.masked, tokens)["values"]
     keys = jax.random.split(jax.random.key(0), 4)
     return _folded(_exactly(jax.vmap(lambda key: problem.sampler(key, 32)), keys))
 

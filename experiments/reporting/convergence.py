@@ -44,7 +44,7 @@ def convergence(jobs: Sequence[Record]) -> list[Exhibit]:
         table = table.drop(columns=["first_order", "refined", "start", "steps"])
     else:
         caption += (
-            ", or the last leg of refinement if refinement helped. first_order and refined are the "
+            ", or the last leg of refinement if that gained 10%. first_order and refined are the "
             "relative RMSE on validation contexts, and start is the one that went on. steps counts "
             "all starts, and seconds also first-order training and any run that was grown"
         )

@@ -17,7 +17,9 @@ class Remarks:
         trained = [job for job in jobs if job.trains]
         reasons = dict.fromkeys(filter(None, (job.run.why_not_refined() for job in trained)))
         self._not_refined = [
-            f"The sweep is not refined, since {reason} to refine it." for reason in reasons
+            # The remedy after the reason is no matter for a caption.
+            f"The sweep is not refined, since {reason.rpartition('. ')[0]}."
+            for reason in reasons
         ]
         methods = [
             row["method"]

@@ -121,7 +121,7 @@ def setting(key: str) -> str:
     if key in _SETTINGS:
         return _SETTINGS[key]
     name = key.removesuffix(".name").rpartition(".")[2]
-    return name if ".args." in key else name.replace("_", " ")
+    return name if ".args." in key else name.replace("_", " ").strip()
 
 
 def value(key: str, chosen: Any) -> str:
@@ -139,6 +139,8 @@ def word(key: str, chosen: Any) -> str:
     text = as_text(chosen)
     if key.removesuffix(".name") in _SELF_EXPLAINING:
         return value(key, text)
+    if key.endswith("._revision_"):
+        return f"{key.partition('.')[0]} as changed ({text})"
     if key == "data.name":
         return f"{text} data"
     if key == "eval.data":

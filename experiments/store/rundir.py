@@ -239,18 +239,24 @@ class RunDir:
         paths = (self.path / "cases").glob("*.json")
         return sorted(files.read_json(path, "Repeat its command.") for path in paths)
 
-    def add_facts(self, probes: dict[str, Probe], why_not_refined: str) -> None:
-        """Notes what planning has found, even in a run that an earlier command has finished."""
-        for name, fact in (("functions.json", probes), ("not_refined.json", why_not_refined)):
-            if fact:
-                self._add(name, fact)
+    def add_probes(self, probes: dict[str, Probe]) -> None:
+        """Also in a run that an earlier release has finished."""
+        if probes:
+            self._add("functions.json", probes)
+
+    def note_why_not_refined(self, reason: str) -> None:
+        """A later command that asks for the unrefined run on purpose has no reason."""
+        if reason:
+            self._add("not_refined.json", reason)
+        else:
+            (self.path / "not_refined.json").unlink(missing_ok=True)
 
     def probes(self) -> dict[str, Probe]:
         """The values of the user's functions on fixed inputs, by group."""
         return self._fact("functions.json") or {}
 
     def why_not_refined(self) -> str:
-        """Why a command left its default refinement out, if one did."""
+        """Why the run's last command left its default refinement out, if it did."""
         return self._fact("not_refined.json") or ""
 
     def note(self) -> str:

@@ -39,7 +39,8 @@ def record(jobs: Sequence[Record]) -> None:
         for job in trained:
             for case in filter(None, job.cases):
                 job.run.add_case(case)
-            job.run.add_facts(job.probes, job.config.not_refined)
+            job.run.add_probes(job.probes)
+            job.run.note_why_not_refined(job.config.not_refined)
 
 
 def log_of(job: Record) -> Path:

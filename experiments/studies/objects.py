@@ -45,7 +45,7 @@ class Objects(Study):
                 for row in _atoms(context(mu, c), {name: y[c] for name, y in images.items()})
             ]
         }
-        if isinstance(job.learner.model(job.learner.shapes), MeasureTransformer):
+        if isinstance(job.learner.module(job.learner.shapes), MeasureTransformer):
             tables["layers"] = _layers(job, params, context(mu, 0))
             small = context(_unseen(job, min(job.typical_size, _MOST_ATTENDING), 1), 0)
             if small.n <= _MOST_ATTENDING:
@@ -108,7 +108,7 @@ def _patterns(model: MeasureTransformer, mu: Measure) -> list[dict[str, Array]]:
 
 
 def _attention(job: Job, params: Any, mu: Measure) -> Table:
-    model: Any = job.learner.model(job.learner.shapes)
+    model: Any = job.learner.module(job.learner.shapes)
     keys, by = [mu.points[:, 0]], "their first coordinate"
     if "order" in model.breaks:
         keys, by = [jnp.arange(mu.n)], "position"

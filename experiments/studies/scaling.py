@@ -50,7 +50,7 @@ class Scaling(Study):
     )
 
     def check(self, job: Job) -> None:
-        model = job.learner.model(job.learner.shapes)
+        model = job.learner.module(job.learner.shapes)
         if "norms" in self.parts and not isinstance(model, MeasureTransformer):
             raise InputError(
                 f"model={job.config.model['name']} has no layers to take norms at. Choose another "

@@ -24,7 +24,7 @@ from .base import study_key
 _MOST_DOUBLINGS = 3
 _SETTLED_GAIN = 1.1
 # A precise model errs most at very light atoms, but asking there hides other models' peaks.
-# So the rounds take turns between these shares of light queries.
+# So each round searches once with each of these shares of light queries.
 _LIGHT_QUERIES = 0.0, 0.75
 
 
@@ -41,8 +41,8 @@ class _Round(NamedTuple):
     """What differs between rounds. It is traced, so that one compilation serves them all."""
 
     key: PRNGKeyArray
-    steps: Array | int
-    light_queries: Array | float
+    steps: int
+    light_queries: float
 
 
 def search_until_settled(
@@ -68,26 +68,28 @@ def _in_rounds(
     begin, propose, accept = _compiled_steps(space, starts)
     evaluate = _compiled_evaluator(job.learner, job.problem, space)
 
-    def search(number: int, steps: int, first: Coordinates | None) -> Found:
-        this = _Round(jax.random.fold_in(study_key(job), number), steps, _LIGHT_QUERIES[number % 2])
+    def search(this: _Round, first: Coordinates | None) -> Found:
         initial = space.extremes()
         if first is not None:
             initial = jax.tree.map(lambda a, rest: jnp.concatenate([a[None], rest]), first, initial)
         state = begin(this, initial)
-        for i in range(steps):
+        for i in range(this.steps):
             proposal = propose(this, state, i)
             state = accept(this, state, proposal, evaluate(params, proposal.z, use_gradient), i)
         best = jax.device_get(state.best)
         return jax.tree.map(lambda leaf: leaf[best.error.argmax()], best)
 
-    best = search(0, steps, None if known is None else space.encode(known))
-    for number in range(1, _MOST_DOUBLINGS + 1):
-        # It begins with the best so far, and so cannot end below it.
-        before, best = best, search(number, steps, best.z)
-        steps *= 2
-        if best.error <= _SETTLED_GAIN * before.error:
-            return Outcome(best.probe, steps, True, use_gradient)
-    return Outcome(best.probe, steps, False, use_gradient)
+    shares = _LIGHT_QUERIES if space.queries == "atoms" else _LIGHT_QUERIES[:1]
+    keys = iter(jax.random.split(study_key(job), len(shares) * (_MOST_DOUBLINGS + 1)))
+    place, error, taken = None if known is None else space.encode(known), 0.0, 0
+    for doubling in range(_MOST_DOUBLINGS + 1):
+        length, before = steps * 2 ** max(doubling - 1, 0), error
+        for share in shares:  # Each begins with the best so far, and so cannot end below it.
+            error, place, probe = search(_Round(next(keys), length, share), place)
+            taken += length
+        if doubling and error <= _SETTLED_GAIN * before:
+            return Outcome(probe, taken, True, use_gradient)
+    return Outcome(probe, taken, False, use_gradient)
 
 
 @cache

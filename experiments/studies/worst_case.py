@@ -75,15 +75,14 @@ class WorstCase(Study):
 
     def measure(self, job: Job, params: Any) -> Findings:
         space, sampled = self._space(job), worst_sampled(job, params, self._keeps_limits)
-        known, rows = sampled.probe if sampled else None, []
-        if job.config.refines and not job.config.x64:
-            # A refined model's worst error may be mostly rounding, which this search leaves out.
+        known = sampled.probe if sampled else None
+        # A refined model's worst error may be mostly rounding, which float64 leaves out.
+        is_widened = job.config.refines and not job.config.x64
+        if is_widened:
             with float64():
                 widened = in_float64(jax.device_get(params))
-                outcome = search_until_settled(job, widened, space, self.starts, self.steps, known)
-                error = witness_table(job, widened, outcome.probe)[0]["error"]
-            rows.append(self._row(space, _IN_FLOAT64, error, outcome))
-            known = outcome.probe
+                exact = search_until_settled(job, widened, space, self.starts, self.steps, known)
+            known = exact.probe
 
         outcome = search_until_settled(job, params, space, self.starts, self.steps, known)
         table, is_sampled = witness_table(job, params, outcome.probe), False
@@ -92,8 +91,13 @@ class WorstCase(Study):
             table, is_sampled = witness_table(job, params, sampled.probe), True
             # Another batch rounds differently.
             table[0]["error"] = max(table[0]["error"], sampled.error)
-        row = self._row(space, "worst_error", table[0]["error"], outcome, is_sampled)
-        return Findings([row, *rows], {"witness": table})
+        rows = [self._row(space, "worst_error", table[0]["error"], outcome, is_sampled)]
+        if is_widened:
+            with float64():  # The later search may have found a higher peak of the same map.
+                probes = in_float64((exact.probe, outcome.probe))
+                error = np.max([witness_table(job, widened, p)[0]["error"] for p in probes])
+            rows.append(self._row(space, _IN_FLOAT64, error, exact))
+        return Findings(rows, {"witness": table})
 
     def _row(
         self,

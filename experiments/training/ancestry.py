@@ -25,12 +25,14 @@ class Ancestry:
 
     Attributes:
         fingerprints: Those of the files. A run's own comes after those that it inherited.
+        scaling: The units of the first of the runs, if it trained on a file.
     """
 
     def __init__(self, runs: Sequence[RunDir], data: Component) -> None:
         """`data` is what the models meet next. It may name a run's file under a new path."""
         self.fingerprints: tuple[Fingerprint, ...] = ()
         self._unrecorded: list[RunDir] = []
+        self.scaling = runs[0].scaling() if runs else None
         for run in runs:
             self._add(run, data)
 
@@ -87,10 +89,19 @@ def _from_arrays(arrays: dict[str, Any]) -> tuple[Fingerprint, ...]:
     )
 
 
+def as_first_read(run: RunDir, data: Component) -> Component:
+    """The settings of a run's file, with the columns that an earlier release chose by itself."""
+    names = (run.scaling() or {}).get("columns", [])
+    is_table = "path" in data and not all(map(str.isdigit, names))
+    if is_table and run.manifest()["format"] == 1 and data.get("columns") is None:
+        return data | {"columns": names}
+    return data
+
+
 def _read_again(run: RunDir, data: Component) -> Fingerprint | None:
     """That of a run of format 1, from its file, if the file still gives the run's digest."""
     config, units = run.config(), run.scaling() or {}
-    stored = config["data"]
+    stored = as_first_read(run, config["data"])
     if "path" in stored:  # Its split took no notice of equal rows.
         stored = stored | {"equal_rows": "chance"}
     supplied = {"masked": config["masked"], "labelled": "labels" in units}

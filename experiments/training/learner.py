@@ -157,8 +157,8 @@ class Learner:
 
     @cached
     def compiled(self, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-        """`function(model, inputs)` as a compiled function of the parameters and the inputs."""
-        return jit(lambda params, inputs: function(self.model(params), inputs))
+        """`function(module, inputs)` as a compiled function of the parameters and the inputs."""
+        return jit(lambda params, inputs: function(self.module(params), inputs))
 
     def argument(self, params: Any) -> Partial:
         """The model as an argument of a jitted function, which all its parameters then share."""

@@ -119,6 +119,59 @@ def test_windows_are_found_by_their_overlap_where_single_rows_say_nothing(kind, 
     assert max(trained) + 1 + (-24 % stride) == min(held_out)  # The gap is no wider than needed.
 
 
+@pytest.mark.parametrize("kind", ["position", "centred label"])
+def test_windows_are_found_where_one_column_differs_between_them(kind):
+    contexts = [i + np.arange(16) for i in range(85)]
+    series = np.random.default_rng(0).normal(size=(100, 2))
+    tokens = tokens_of(contexts, series[:, :1], series[:, 1])
+    labels = tokens.label_values.reshape(85, 16)
+    if kind == "position":
+        tokens.points = np.tile(np.arange(16.0), 85)[:, None]
+    else:
+        labels = labels - labels.mean(1, keepdims=True)
+    tokens.label_values = labels.reshape(-1, 1)
+    trained, held_out = sides(Dataset(tokens, False, 0.2, 0), contexts)
+    assert max(trained) + 1 == min(held_out)
+
+
+def test_labelled_rows_that_many_contexts_share_fall_on_one_side():
+    rng = np.random.default_rng(0)
+    points, labels = rng.normal(size=(2000, 1)), rng.normal(size=2000)
+    own = np.split(np.arange(6, 1006), 100)
+    contexts = [np.r_[:6, rows] if i % 3 == 0 else rows for i, rows in enumerate(own)]
+    trained, held_out = sides(Dataset(tokens_of(contexts, points, labels), False, 0.2, 0), contexts)
+    assert not trained & held_out
+    nearly_all = [rng.permutation(100)[:97] for _ in range(40)]
+    with pytest.raises(InputError, match="The same rows"):
+        Dataset(tokens_of(nearly_all, points, labels), False, 0.2, 0)
+
+
+@pytest.mark.parametrize(
+    "change", ["float32", "six decimals", "a row less", "columns swapped", "new labels"]
+)
+def test_a_changed_copy_holds_out_no_training_row(change):
+    rng, contexts = np.random.default_rng(0), np.split(np.arange(640), 40)
+    points, labels = rng.normal(size=(640, 2)), rng.normal(size=640)
+    labels = None if change == "a row less" else labels
+    first = Dataset(tokens_of(contexts, points, labels), False, 0.2, 0)
+    copy = tokens_of(
+        [np.delete(c, 8) for c in contexts] if labels is None else contexts, points, labels
+    )
+    if change == "columns swapped":
+        copy.points, copy.columns = copy.points[:, ::-1], copy.columns[::-1]
+    elif change == "new labels":
+        copy.label_values = copy.label_values + 0.01
+    elif labels is not None:
+        rounded = np.float32 if change == "float32" else lambda a: a.round(6)
+        copy.points, copy.label_values = (
+            rounded(a).astype(float) for a in (copy.points, copy.label_values)
+        )
+    history = History((first.fingerprint,), first.scaling, may_rescale=True)
+    later = Dataset(copy, False, 0.2, 1, history)
+    assert set(later._units.held) == set(first._units.held)
+    assert later.scaling["radius"] == first.scaling["radius"]
+
+
 def test_the_halves_of_a_selection_share_no_row():
     rng = np.random.default_rng(0)
     contexts, labels = [i + np.arange(4) for i in range(200)], rng.permutation(203).astype(float)
@@ -242,12 +295,17 @@ def test_the_rows_of_a_released_run_are_found_in_its_file(tmp_path, monkeypatch,
     monkeypatch.chdir(shutil.copytree(ROOT / "tests/stored/release-ba1fcdd", tmp_path / "copy"))
     folder, table = tmp_path / "copy" / "labelled", pd.read_csv("tasks.csv")
     shutil.rmtree(next(folder.glob("runs/*least_squares*")))
+    # That release left out a column of text, where this one would ask about it.
+    table.assign(site=table.context.factorize()[0] % 2).replace({"site": {0: "a", 1: "b"}}).to_csv(
+        "tasks.csv", index=False
+    )
     old = pd.read_csv(folder / "results.csv").query("model == 'transformer' and n == 6")
     assert judged(folder, "eval.w2_contexts=3") == set()
     new = pd.read_csv(folder / "results.csv").query("metric == 'rel_rmse'")
     assert list(new.value) == pytest.approx(2 * [old.value.iloc[0]], rel=1e-5)
 
-    pd.concat([table, table[:6].assign(context="new", y=-table.y)]).to_csv("more.csv", index=False)
+    new = table[:6].assign(context="new", x=0.9 * table.x, y=-table.y)
+    pd.concat([table, new]).to_csv("more.csv", index=False)
     assert judged(folder, "data.path=more.csv") == {3 + 1}
     shutil.move("more.csv", "tasks.csv")
     judged(folder, "data.path=tasks.csv", status=2)

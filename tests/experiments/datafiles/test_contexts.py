@@ -29,6 +29,9 @@ GROUPS = {
     "shuffled": RANDOM.permutation(ROWS // 8),
     "shuffled, with dropouts": RANDOM.permutation(ROWS // 8)[:90],
     "uneven blocks": np.repeat([7, 3, 12, 5], [2, 30, 9, 14]),
+    "uneven, shuffled": np.random.default_rng(1).permutation(
+        np.repeat(np.arange(1, 41), np.arange(40) % 12 + 3)
+    ),
     "written as floats": ROWS // 8 * 1.0,
     "text": NAMES[ROWS // 8],
     "uneven text": RANDOM.choice(NAMES, 96),
@@ -122,3 +125,9 @@ def test_names_that_look_the_same_are_one_context(read, names):
 def test_names_that_are_spelt_almost_alike_are_asked_about(read, names):
     with pytest.raises(InputError, match=f"row 3.*'{names[1]}' may be the context '{names[0]}'"):
         read({"context": names})
+
+
+def test_a_note_of_two_lines_and_a_colour_code_change_nothing(read):
+    notes = ["fine", "two\nlines", "ok", "good"]
+    tokens = read({"context": ["\x1b[32ma\x1b[0m", "a", "b", "b"], "note": notes})
+    assert (tokens.labels, tokens.points.ravel().tolist()) == (["a", "b"], [0.5, 1.5, 2.5, 3.5])

@@ -111,7 +111,7 @@ def test_narrow_tables(read, text, points):
 
 
 REFUSED = [
-    (CLEAN.replace("0.75", ""), r"row 3, column 'x': the cell is empty\. Fill"),
+    (CLEAN.replace("0.75", ""), r"row 3, column 'x': the cell is empty or NaN\. Fill"),
     (CLEAN.replace(",0.75,3", ""), "row 3, column 'x': the cell is empty"),
     (CLEAN.replace("0.75", "NaN"), "row 3, column 'x': 'NaN' is not a finite"),
     (CLEAN.replace("0.75", "1e999"), "row 3, column 'x'.*out of range"),

@@ -269,7 +269,7 @@ def test_json_lines_keep_long_ids_and_every_digit(read, first):
         ('{"x": 1}\n{"x": \n', "as JSON Lines"),
         (f'{{"context": {2**70}, "x": 1}}', "too big"),
         ("context,x\na,1\na\0,2\n", "null bytes"),
-        ('context,x\n"a\nb",1\n', "row 2, column 'context': its quote runs into the next row"),
+        ('context,x\n"a,1\nb",1\n', "row 2, column 'context': its quote seems to run into"),
         ('{"x": 1}\n[2]\n', "as JSON Lines"),
         ('{"x": 1, "y": 2}\n{"x": 3}\n', "row 2, column 'y': the cell is empty"),
         ('{"x": 1}\n{"x": "high"}\n', "row 2, column 'x': 'high'"),

@@ -58,6 +58,7 @@ def test_a_sweep_that_loses_its_refinement_says_so_everywhere(tmp_path):
     assert all("not refined, since" in str(text) for text in captions(folder).values())
     assert "2 of 2 runs had no refinement, which did not apply." in claims.answer(folder)
     assert len(pd.read_csv(folder / "tables" / "convergence.csv").status) == 2
+    assert run(folder, "refine=none", "model.mlp_dim=4,32", "error_figures=false").note.isna().all()
 
 
 @pytest.mark.slow

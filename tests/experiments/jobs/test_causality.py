@@ -47,3 +47,13 @@ def test_only_a_mixer_that_looks_ahead_is_refused(tmp_path, capsys, mixer, argum
     run(tmp_path / "out", *model, *arguments, "error_figures=false", status=status)
     assert ("ignores the mask" in capsys.readouterr().err) == bool(status)
     assert any(tmp_path.glob("out/runs/*")) != bool(status)
+
+
+@pytest.mark.slow
+def test_a_finished_run_that_looks_ahead_is_refused_too(tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text(MIXERS)
+    model = "model=custom", f"model.mixer={tmp_path}/mine.py:Forgetful", "masked=true"
+    with monkeypatch.context() as patch:  # as in release 0.2.0
+        patch.setattr("experiments.jobs.causality.check", lambda *_: None)
+        run(tmp_path / "out", *model, "error_figures=false")
+    run(tmp_path / "out", *model, "error_figures=false", status=2)

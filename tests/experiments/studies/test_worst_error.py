@@ -1,14 +1,18 @@
 """`worst_error` beside `max_error`, and the versions of an evaluation."""
 
+from pathlib import Path
+
 import jax
 import numpy as np
 import pandas as pd
 import pytest
 
 import experiments
-from experiments.jobs import execute
+from experiments.jobs import execute, plan
 from experiments.run import main
+from experiments.settings import sweep
 from experiments.store import results as results_store
+from experiments.store.checkpoints import Checkpoints
 from experiments.studies import searching
 from experiments.studies.worst_case import WorstCase
 from tests.commands import run
@@ -89,6 +93,27 @@ def test_the_search_doubles_until_it_settles_or_says_that_it_did_not(tmp_path, m
     row, captions = worst("unsettled")
     assert (row.contexts, "did not settle" in row.method) == (8 * 8 * 20, True)
     assert "did not settle" in captions
+
+
+FORCE = """import jax.numpy as jnp
+def force(mu, x):
+    gaps = mu.points[None] - x[:, None]
+    return 4 * (mu.weights[:, None] * jnp.exp(-2 * (gaps**2).sum(-1, keepdims=True)) * gaps).sum(1)
+"""
+
+
+def test_it_finds_the_peak_that_one_search_misses(tmp_path):
+    """The weights are those of `+exp=unmasked seed=1` at this size. One search found 1.41."""
+    (tmp_path / "force.py").write_text(FORCE)
+    target = "target=custom", f"target.function={tmp_path}/force.py:force", "data.dim=2"
+    arguments = "+exp=unmasked", "model.depth=8", "seed=1", "baselines=[]", "refine=none"
+    (job,) = plan.plan(sweep.expand([*arguments, *target, f"output_dir={tmp_path}"]))
+    params = Checkpoints(Path(__file__).with_name("force")).model(job.learner.shapes, None)
+    space = job.study._space(job)
+    outcome = searching.search_until_settled(job, params, space, 64, 300, None)
+    gap = jax.jit(lambda p: p.answer(job.learner.model(params)) - p.answer(job.problem.target))
+    # 2.47 is the most that 22 other searches found, of up to twice the length.
+    assert (np.linalg.norm(gap(outcome.probe)) > 0.9 * 2.47, outcome.settled) == (True, True)
 
 
 def test_seeds_whose_searches_differ_in_length_are_summarised_together():

@@ -200,3 +200,9 @@ def test_the_users_loss_is_trained_on_hashed_and_kept(tmp_path, capsys):
     )
     assert main([*TINY, *settings, f"output_dir={tmp_path}"]) == 2
     assert "must return one real number" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_the_layers_of_a_model_of_ridge_can_be_studied(tmp_path):
+    run(tmp_path, "target=ridge", "study=scaling", "study.parts=[norms]", *QUIET)
+    assert (pd.read_csv(tmp_path / "tables" / "norms.csv")["median"] > 0).all()
