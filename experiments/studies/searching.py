@@ -81,13 +81,13 @@ def _in_rounds(
 
     shares = _LIGHT_QUERIES if space.queries == "atoms" else _LIGHT_QUERIES[:1]
     keys = iter(jax.random.split(study_key(job), len(shares) * (_MOST_DOUBLINGS + 1)))
-    place, error, taken = None if known is None else space.encode(known), 0.0, 0
+    place, error, taken = None if known is None else space.encode(known), jnp.zeros(()), 0
     for doubling in range(_MOST_DOUBLINGS + 1):
         length, before = steps * 2 ** max(doubling - 1, 0), error
         for share in shares:  # Each begins with the best so far, and so cannot end below it.
             error, place, probe = search(_Round(next(keys), length, share), place)
             taken += length
-        if doubling and error <= _SETTLED_GAIN * before:
+        if doubling and float(error) <= _SETTLED_GAIN * float(before):
             return Outcome(probe, taken, True, use_gradient)
     return Outcome(probe, taken, False, use_gradient)
 

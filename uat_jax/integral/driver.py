@@ -171,7 +171,7 @@ def _with_float0(primals: Any, tangents: Any) -> Any:
 _call = Primitive("batched_kernel")
 _call.multiple_results = True
 _call.def_impl(_evaluate)
-_call.to_lojax = _evaluate  # type: ignore[attr-defined]
+_call.to_lojax = _evaluate  # type: ignore[method-assign]
 _call.def_abstract_eval(lambda *_, program, **__: program.out_avals)
 mlir.register_lowering(_call, mlir.lower_fun(_evaluate))
 ad.primitive_jvps[_call] = _jvp
