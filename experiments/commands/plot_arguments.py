@@ -20,7 +20,7 @@ def read(arguments: Sequence[str]) -> tuple[list[Path], Chart, Path]:
     options = vars(_parser().parse_intermixed_args(arguments))
     folders = [folder.expanduser() for folder in options.pop("folders")]
     output = options.pop("output")
-    for role in ("color", "dashes", "panel"):
+    for role in ("y", "color", "dashes", "panel"):
         options[role] = [key.strip() for keys in options[role] for key in keys.split(",")]
     where: dict[str, list[str]] = {}
     for condition in options["where"]:
@@ -32,10 +32,21 @@ def read(arguments: Sequence[str]) -> tuple[list[Path], Chart, Path]:
     options |= {"where": where, "labels": dict(options.pop("label"))}
     chart = parse(Chart, {key: value for key, value in options.items() if value is not None}, "")
     if output is None:  # Another figure gets another name.
-        name = re.sub(r"[^\w.-]", "_", f"{chart.y}-{chart.x}")
+        name = re.sub(r"[^\w.-]", "_", "-".join([*chart.metrics, chart.x]))
         places = [str(folder.resolve()) for folder in folders]
         output = Path("outputs", "plots", f"{name}-{digest(places, chart)[:6]}.pdf")
     return folders, chart, output.expanduser()
+
+
+def _limits(text: str) -> list[float | None]:
+    return [float(end) if end.strip() else None for end in text.split(",")]
+
+
+def _level(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -50,7 +61,8 @@ def _parser() -> argparse.ArgumentParser:
     scales = ["auto", "linear", "log"]
     add("folders", nargs="+", type=Path, help="runs, or folders that hold runs")
     add("--x", required=True, metavar="KEY", help="a setting, or n, parameters or seconds")
-    add("--y", metavar="METRIC", help="rel_rmse by default")
+    add("--y", **keys, help="the metrics, each with its own axis; rel_rmse by default")
+    add("--study-table", metavar="NAME", help="draw this table of the runs' study")
     add("--color", "--colour", **keys, help="the settings that the colours stand for")
     add("--dashes", **keys, help="the same for the dashes")
     add("--panel", **keys, help="the same for the panels")
@@ -71,5 +83,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--columns", type=int, metavar="N", help="the number of panels in a row")
     add("--xscale", choices=scales)
     add("--yscale", choices=scales)
+    for name in ("--xlim", "--ylim"):
+        add(name, type=_limits, metavar="A,B", help="the ends of the axis; one may be left empty")
+    add("--floor", type=_level, metavar="LEVEL", help="a number, or a metric such as floor")
+    add("--slope", type=float, help="the exponent of a power law to draw for reference")
+    add("--fit", action="store_true", help="fit a power law to each curve")
+    add("--no-note", dest="note", action="store_false", help="leave the seeds to the caption")
     add("--output", "-o", type=Path, metavar="FILE", help="by default in outputs/plots")
+    # So that -1e-3 and -1,1 are values, and not options.
+    parser._negative_number_matcher = re.compile(r"-\.?\d")
     return parser

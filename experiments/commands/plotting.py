@@ -16,12 +16,13 @@ from ..settings.schema import parse
 from .api import Folder, as_paths, stored_results
 
 Keys = str | Sequence[str] | None
+Limits = Sequence[float | None] | None
 
 
 def plot(
     table: pd.DataFrame | Folder | Sequence[Folder],
     x: str,
-    y: str = "rel_rmse",
+    y: Keys = None,
     color: Keys = None,
     panel: Keys = None,
     width: float | None = None,
@@ -36,6 +37,13 @@ def plot(
     columns: int | None = None,
     xscale: Scale = "auto",
     yscale: Scale = "auto",
+    xlim: Limits = None,
+    ylim: Limits = None,
+    floor: float | str | None = None,
+    slope: float | None = None,
+    fit: bool = False,
+    note: bool = True,
+    study_table: str | None = None,
     output: Folder | None = None,
 ) -> Figure:
     """Draws a metric against a setting. Each point is the median over the seeds.
@@ -45,7 +53,7 @@ def plot(
     Args:
         table: Rows of results.csv, as `run_sweep` and `read_results` return them, or folders.
         x: A column, such as "depth", "n", "optimizer.learning_rate", "parameters" or "seconds".
-        y: A metric, such as "rel_rmse" or "worst_error".
+        y: A metric, by default "rel_rmse". Of several, each gets panels and an axis of its own.
         color: The column, or several, that the colours stand for.
         panel: The same for the panels, which share their axes.
         width: In inches. It is 6.75 by default.
@@ -59,6 +67,14 @@ def plot(
         columns: The number of panels in a row.
         xscale: "linear", "log", or "auto" to choose by the values.
         yscale: The same for y.
+        xlim: The two ends of the axis. None leaves an end to the data.
+        ylim: The same for y.
+        floor: A level to mark, or a metric to mark under each point, such as "floor".
+        slope: The exponent of a power law to draw for reference.
+        fit: Whether to fit a power law to each curve.
+        note: Whether the figure says what its points and bands are. The caption always does.
+        study_table: A table of the runs' study to draw in place of the results. y is then one of
+            its columns, by default "value".
         output: A file such as "error.pdf". A PNG, the data and LaTeX are written beside it.
 
     Returns:
@@ -81,7 +97,9 @@ def plot(
     wording = {"labels": labels, "math": math, "title": title}
     sizes = {"width": width, "height": height, "columns": columns}
     looks = {"band": band, "xscale": xscale, "yscale": yscale}
-    chart = parse(Chart, shown | wording | sizes | looks, "")
+    guides = {"xlim": xlim, "ylim": ylim, "floor": floor, "slope": slope, "fit": fit, "note": note}
+    shown["study_table"] = study_table
+    chart = parse(Chart, shown | wording | sizes | looks | guides, "")
     figure = draw(table, chart, None if output is None else as_paths([output])[0])[0].figure
     assert figure is not None
     return figure
@@ -96,7 +114,7 @@ def draw(
     if isinstance(source, str | PathLike):
         source = [source]
     if isinstance(source, list | tuple):
-        source = stored_results(source, chart.keys)
+        source = stored_results(source, chart.keys, chart.study_table)
     if not isinstance(source, pd.DataFrame):
         raise InputError(f"Cannot plot a {type(source).__name__}. Give a DataFrame or a folder.")
     with style.for_width(chart.width or style.TWO_COLUMNS):

@@ -1,6 +1,6 @@
 """Draws points as curves, whose colours and dashes stand for settings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import cycle
 from typing import Any
@@ -107,6 +107,16 @@ class Curves:
                 shift = 0.5 * ((index + 0.5) / len(curves) - 0.5)  # so that the bars do not overlap
                 shown = strokes.marks(axes, rows, rows[x].map(categories.index) + shift, look)
             self._enter(group, pattern, shown)
+
+    def named(self, points: pd.DataFrame) -> Iterator[tuple[list[str], Any, pd.DataFrame]]:
+        """Each curve's words, colour and points."""
+        keys = [*self._color, *self._dashes]
+        for values, rows in grouped(points, keys):
+            yield (
+                list(map(words.word, keys, values)),
+                self._colours[values[: len(self._color)]],
+                rows,
+            )
 
     def _look(self, group: Values, pattern: Values) -> dict[str, Any]:
         look = {"color": self._colours[group], "marker": self._markers[group]}

@@ -116,7 +116,7 @@ def plain_log_labels(axes: Axes) -> None:
     if axes.get_yscale() != "log":
         return
     low, high = axes.get_ylim()
-    if high < 2 * low:  # Show at least a factor of 2, so that a flat curve looks flat.
+    if high < 2 * low and axes.get_autoscaley_on():  # A flat curve should look flat.
         axes.set_ylim((low * high / 2) ** 0.5, (low * high * 2) ** 0.5)
     plain_log_axis(axes.yaxis, low, high)
 

@@ -217,11 +217,15 @@ def _interval(values: np.ndarray) -> tuple[float, float]:
 
 def _rows(table: pd.DataFrame, chart: Chart) -> pd.DataFrame:
     """The rows of the chart's metric that pass its filters, with their settings as text."""
+    if chart.study_table:
+        table = _as_results(table, chart)
     _require_columns(table, chart)
-    if chart.y not in set(table.metric):
-        known = choices(chart.y, table.metric.unique()) if len(table) else "The table is empty."
-        raise InputError(f"No row has the metric {chart.y}. {known}")
-    rows = table[table.metric == chart.y].reset_index(drop=True)
+    if chart.metric not in set(table.metric):
+        known = (
+            choices(chart.metric, table.metric.unique()) if len(table) else "The table is empty."
+        )
+        raise InputError(f"No row has the metric {chart.metric}. {known}")
+    rows = table[table.metric == chart.metric].reset_index(drop=True)
     texts = [key for key in rows if key not in ("value", *DERIVED)]
     rows = rows.assign(**{key: as_texts(rows[key]) for key in texts})
     notes, methods = (rows.get(key, pd.Series("", rows.index)) for key in ("note", "method"))
@@ -234,9 +238,29 @@ def _rows(table: pd.DataFrame, chart: Chart) -> pd.DataFrame:
     for key, wanted in chart.where.items():
         cells = [as_texts(rows[key]), *([name[rows.index]] if key == "target" else [])]
         rows = rows[_matching(key, wanted, cells)]
+    if "case" in rows and "case" not in chart.shown:  # A run may serve several of the kept cases.
+        rows = rows.drop(columns="case").drop_duplicates()
     if "label" not in chart.keys:
         rows = rows.drop(columns="label", errors="ignore")
     return rows if "n" in chart.keys else _at_training_size(rows)
+
+
+def _as_results(table: pd.DataFrame, chart: Chart) -> pd.DataFrame:
+    """A study's table, whose column or whose `metric` the chart names, in the form of results."""
+    if "n" not in table:
+        table = table.assign(n=np.nan)
+    if "metric" in table:
+        return table
+    if chart.metric not in table or not pd.api.types.is_numeric_dtype(table[chart.metric]):
+        known = choices(
+            chart.metric, table.select_dtypes("float").columns.drop("n", errors="ignore")
+        )
+        raise InputError(
+            f"The table {chart.study_table} has no column of numbers {chart.metric}. {known}"
+        )
+    # Its other fractions are measurements too, unless the chart shows them.
+    others = [key for key in table.select_dtypes("float") if key not in (*chart.keys, "n")]
+    return table.drop(columns=others).assign(metric=chart.metric, value=table[chart.metric])
 
 
 def _matching(key: str, wanted: Sequence[Any], cells: Sequence[pd.Series]) -> np.ndarray:

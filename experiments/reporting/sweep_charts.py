@@ -1,7 +1,8 @@
 """The figures of a whole sweep: those that compare its settings, and the user's own."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -22,10 +23,10 @@ _MOST_PANELS, _MOST_CURVES = 12, 12
 
 @dataclass(frozen=True)
 class SweepChart:
-    """A chart, with its name and the rows to draw."""
+    """A chart, with its name and what reads the rows to draw."""
 
     name: str
-    table: pd.DataFrame
+    table: Callable[[], pd.DataFrame]
     chart: Chart
 
 
@@ -33,7 +34,7 @@ def own(jobs: Sequence[Record]) -> list[SweepChart]:
     """Those of the setting `figures`."""
     described = {name: chart for job in jobs for name, chart in job.config.charts.items()}
     return [
-        SweepChart(f"{OWN}{name}", _table(jobs, chart.keys), chart)
+        SweepChart(f"{OWN}{name}", partial(_table, jobs, chart.keys, chart.study_table), chart)
         for name, chart in described.items()
     ]
 
@@ -45,7 +46,7 @@ def comparing(jobs: Sequence[Record]) -> list[SweepChart]:
     try:
         summary = points(table, Chart(x=x))
     except InputError:  # Drawing it fails in the same way, and lists the reason.
-        return [SweepChart(COMPARISONS[0], table, Chart(x=x))]
+        return [SweepChart(COMPARISONS[0], table.copy, Chart(x=x))]
     keys = telling(summary, [x, "model"], _problem_first(summary))
     panel = [key for key in keys if key.startswith(_OF_THE_PROBLEM)]
     color = ["model", *(key for key in keys if key not in panel)]
@@ -55,7 +56,7 @@ def comparing(jobs: Sequence[Record]) -> list[SweepChart]:
         return []
     axes = [x, "parameters"] if summary.parameters.nunique() > 1 else [x]
     return [
-        SweepChart(name, table, Chart(x=axis, color=tuple(color), panel=tuple(panel)))
+        SweepChart(name, table.copy, Chart(x=axis, color=tuple(color), panel=tuple(panel)))
         for name, axis in zip(COMPARISONS, axes, strict=False)
     ]
 
@@ -66,7 +67,7 @@ def exhibits(planned: Sequence[SweepChart], narrow: bool) -> Iterator[Exhibit]:
     for one in planned:
         sizes = dict.fromkeys(["width", "height", "columns"]) if narrow else {}
         try:
-            yield charts.exhibit(one.name, one.table, one.chart.model_copy(update=sizes))
+            yield charts.exhibit(one.name, one.table(), one.chart.model_copy(update=sizes))
         except Exception as error:
             reason = str(error) if isinstance(error, InputError) else describe(error)
             undrawn.append({"figure": one.name, "reason": reason})
@@ -81,7 +82,9 @@ def _problem_first(summary: pd.DataFrame) -> list[str]:
     return sorted(keys, key=lambda key: not key.startswith(_OF_THE_PROBLEM))
 
 
-def _table(jobs: Sequence[Record], columns: Sequence[str]) -> pd.DataFrame:
+def _table(
+    jobs: Sequence[Record], columns: Sequence[str], study_table: str | None = None
+) -> pd.DataFrame:
     """The jobs' rows of results.csv, under this command's settings and labels."""
     runs: dict[Path, results.StoredRun] = {}
     for job in (job for job in jobs if job.trains):
@@ -89,5 +92,5 @@ def _table(jobs: Sequence[Record], columns: Sequence[str]) -> pd.DataFrame:
             manifest = job.run.manifest() | {"settings": job.settings}
             runs[path] = results.StoredRun(job.run, manifest, {})
         runs[path].evaluations.update(zip(job.evaluations, job.findings, strict=True))
-    table = results.of_runs(list(runs.values()), columns)
+    table = results.of_runs(list(runs.values()), columns, study_table)
     return table.assign(label=table.run.map({job.run.path.name: job.target_label for job in jobs}))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, PositiveInt
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, FiniteFloat, PositiveInt
 
 from .flat import flatten
 from .schema import STRICT
@@ -12,7 +12,7 @@ from .schema import STRICT
 _COLUMNS = {"model.depth": "depth", "model.name": "model", "target.name": "target"}
 _COLUMNS |= {group: f"{group}.name" for group in ("data", "optimizer", "refine", "study")}
 # The columns that no config file has a key for.
-OTHER_COLUMNS = ("n", "parameters", "seconds", "label", "training_size", "eval.data")
+OTHER_COLUMNS = ("n", "parameters", "seconds", "label", "training_size", "eval.data", "case")
 
 
 def column_of(key: Any) -> Any:
@@ -44,6 +44,22 @@ def _labels(labels: Any) -> Any:
     return {f"{column_of(key)}{equals}{value}": text for key, equals, value, text in parts}
 
 
+def _metrics(names: Any) -> list[Any]:
+    return [] if names is None else list(dict.fromkeys(_several(names)))
+
+
+def _ordered(limits: tuple[float | None, float | None]) -> tuple[float | None, float | None]:
+    low, high = limits
+    if low is not None and high is not None and low >= high:
+        raise ValueError("the first limit must lie below the second")
+    return limits
+
+
+Limits = Annotated[
+    tuple[FiniteFloat | None, FiniteFloat | None],
+    BeforeValidator(lambda limits: (None, None) if limits is None else tuple(_several(limits))),
+    AfterValidator(_ordered),
+]
 Columns = Annotated[tuple[str, ...], BeforeValidator(_columns)]
 Scale = Literal["auto", "linear", "log"]
 
@@ -54,7 +70,8 @@ class Chart(BaseModel):
     model_config = STRICT
 
     x: Annotated[str, BeforeValidator(column_of)]
-    y: str = "rel_rmse"
+    y: Annotated[tuple[str, ...], BeforeValidator(_metrics)] = ()
+    study_table: str | None = None
     color: Columns = ()
     dashes: Columns = ()
     panel: Columns = ()
@@ -68,6 +85,26 @@ class Chart(BaseModel):
     columns: PositiveInt | None = None
     xscale: Scale = "auto"
     yscale: Scale = "auto"
+    xlim: Limits = (None, None)
+    ylim: Limits = (None, None)
+    floor: FiniteFloat | str | None = None
+    slope: FiniteFloat | None = None
+    fit: bool = False
+    note: bool = True
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        """Each has panels and an axis of its own."""
+        return self.y or ("value" if self.study_table else "rel_rmse",)
+
+    @property
+    def metric(self) -> str:
+        """That of a chart which has only one."""
+        (only,) = self.metrics
+        return only
+
+    def of_metric(self, metric: str) -> "Chart":
+        return self.model_copy(update={"y": (metric,)})
 
     @property
     def shown(self) -> list[str]:

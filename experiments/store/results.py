@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 from pandas.api.typing import SeriesGroupBy
 
-from ..errors import DamagedFile, InputError, warn
+from ..errors import DamagedFile, InputError, choices, warn
 from ..settings import identity
 from ..settings.flat import Settings, as_text, canonical
 from ..settings.identity import OTHER_DATA
@@ -62,12 +62,15 @@ def table(
     return frame.astype({"depth": "Int64"} | ({"value": float} if "value" in frame else {}))
 
 
-def of_runs(runs: Sequence[StoredRun], always: Sequence[str] = ()) -> pd.DataFrame:
+def of_runs(
+    runs: Sequence[StoredRun], always: Sequence[str] = (), study_table: str | None = None
+) -> pd.DataFrame:
     """The content of results.csv: every evaluation of those runs that are finished.
 
-    `always` names further columns: settings that do not vary, and `seconds`.
+    `always` names further columns: settings that do not vary, `seconds`, and `case`, which repeats
+    a run's rows for each of its cases. A `study_table` takes the place of the measured rows.
     """
-    evaluations = []
+    evaluations, measured = [], _columns_of(study_table, runs) if study_table else MEASURED
     for run, manifest, by_name in runs:
         if not by_name:
             continue
@@ -75,16 +78,33 @@ def of_runs(runs: Sequence[StoredRun], always: Sequence[str] = ()) -> pd.DataFra
         about["note"] = run.note()
         if "seconds" in always:
             about["seconds"] = run.cost
+        cases = (run.cases() if "case" in always else None) or [""]
         for evaluation in by_name.values():
             settings = identity.OFF | manifest["settings"] | evaluation["settings"]
             size = evaluation.get("typical_size", manifest["typical_size"])
-            rows = [row | about | {"training_size": size} for row in evaluation["rows"]]
-            evaluations.append((run.path.name, settings, rows))
+            rows = (
+                evaluation.get("tables", {}).get(study_table) if study_table else evaluation["rows"]
+            )
+            if rows is not None:
+                rows = [
+                    row | about | {"training_size": size, "case": c} for c in cases for row in rows
+                ]
+                evaluations.append((run.path.name, settings, rows))
     known = {key for _, settings, _ in evaluations for key in settings}
     constant = [key for key in always if key in known and key != OTHER_DATA]
-    last = [*_LAST, "seconds"] if "seconds" in always else _LAST
-    frame = table(evaluations, [*MEASURED, *last[1:]], [*constant, OTHER_DATA])
+    last = [*_LAST, *(key for key in ("seconds", "case") if key in always)]
+    frame = table(evaluations, [*measured, *last[1:]], [*constant, OTHER_DATA])
     return frame[[*frame.columns.drop(last), *last]]
+
+
+def _columns_of(name: str, runs: Sequence[StoredRun]) -> list[str]:
+    tables = [e.get("tables", {}) for run in runs for e in run.evaluations.values()]
+    if name not in (known := {key for by_name in tables for key in by_name}):
+        remedy = choices(name, known) if known else "These runs have none."
+        raise InputError(f"No study has measured a table {name}. {remedy}")
+    return list(
+        dict.fromkeys(key for found in tables for row in found.get(name, ()) for key in row)
+    )
 
 
 def _label(run: RunDir, settings: Settings) -> str:
