@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 
 import pandas as pd
 
-from experiments.reporting.answers import Measured
+from experiments.figures import tables
 from experiments.settings import words
+from experiments.system import files
 
 Text = Callable[[pd.Series], str]  # of one row of an experiment's table
 
@@ -19,6 +21,22 @@ TOPICS = {
     "lipschitz": "Lipschitz|searched",
     "regression": "linear attention|its ",
 }
+
+
+class Measured:
+    """The tables in an experiment's folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def table(self, name: str) -> pd.DataFrame:
+        """An exhibit's table, with the rows of all its versions."""
+        written = files.read_json(self.folder / "tables" / "captions.json")
+        versions = [version for version in written if version.partition("-")[0] == name]
+        parts = [tables.read(self.folder / "tables" / f"{version}.csv") for version in versions]
+        for version, part in zip(versions, parts, strict=True):
+            part.insert(0, "details", version.partition("-")[2])
+        return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
 
 
 def number(value: float, digits: int = 2) -> str:

@@ -16,13 +16,12 @@ from collections.abc import Collection
 from pathlib import Path
 
 import pandas as pd
-from docs_tables import TABLES
+from docs_tables import TABLES, Measured
 from PIL import Image
 
 from experiments.errors import InputError
 from experiments.jobs.plan import plan
 from experiments.reporting import page
-from experiments.reporting.answers import Measured
 from experiments.settings import sweep
 from experiments.store.status import recorded_runs
 

@@ -14,7 +14,7 @@ from ..figures import tables
 from ..store.rundir import RunDir
 from ..store.status import recorded_runs
 from ..system import files, provenance
-from . import claims
+from . import questions
 
 _RECORD = "reproduced.json"
 _TEMPLATE = Path(__file__).with_name("page.html.jinja")
@@ -34,7 +34,6 @@ def record(folder: Path, command: str, description: str, trouble: str | None) ->
         "command": command,
         "description": description,
         "trouble": trouble,
-        "answer": [] if trouble else _answer(folder),
         "tables": _fingerprint(folder),
         "commit": provenance.commit(),
         "versions": provenance.versions(),
@@ -42,19 +41,12 @@ def record(folder: Path, command: str, description: str, trouble: str | None) ->
     files.write_json(folder / _RECORD, content)
 
 
-def _answer(folder: Path) -> list[str]:
-    try:
-        return claims.answer(folder)
-    except (OSError, InputError):  # Its jobs may still wait in a queue, and the page says so.
-        return []
-
-
 def write(folder: Path) -> None:
     """Reports on every experiment that `record` was told of in the folder."""
     names = [path.parent.name for path in folder.glob(f"*/{_RECORD}")]
     parts = {
         title: {name: experiment(folder / name) for name in members}
-        for title, members in claims.ordered(names).items()
+        for title, members in questions.ordered(names).items()
     }
     template = jinja2.Template(
         _TEMPLATE.read_text("utf-8"),
@@ -67,9 +59,8 @@ def write(folder: Path) -> None:
 
 def experiment(folder: Path) -> dict[str, Any]:
     """Its record, with either its results or its `trouble`. Damage does not stop the report."""
-    claim = claims.CLAIMS.get(folder.name)
-    recorded: dict[str, Any] = {"command": "", "description": "", "answer": []}
-    recorded["question"] = claim.question if claim else folder.name
+    question = questions.QUESTIONS.get(folder.name, folder.name)
+    recorded: dict[str, Any] = {"command": "", "description": "", "question": question}
     try:
         recorded |= files.read_json(folder / _RECORD)
         if recorded["trouble"]:
