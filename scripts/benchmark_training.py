@@ -22,11 +22,12 @@ import torch
 from torch.nn.functional import silu
 
 from experiments.jobs import plan
+from experiments.jobs.execute import train
 from experiments.optimizers import warmup_then_decay
 from experiments.settings import sweep
 from experiments.store.checkpoints import Checkpoints
 from experiments.training.problem import Example
-from experiments.training.train import steps_per_scan, train
+from experiments.training.train import steps_per_scan
 
 
 def jobs_for(seeds: int, *overrides: str) -> list[plan.Job]:
@@ -49,9 +50,7 @@ def rel_rmse(answers: Any, examples: Example) -> float:
 def ours(job: plan.Job) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
-        params, _ = train(
-            job.config, job.problem, job.learner, Checkpoints(Path(folder)), lambda _: None
-        )
+        params, _ = train(job, Checkpoints(Path(folder)), lambda _: None)
         seconds = time.perf_counter() - start
     examples = job.exams[0].judged
     return seconds, rel_rmse(job.learner.predict(params, examples), examples)

@@ -1,7 +1,8 @@
-"""How users' numbers become JAX arrays without changing their meaning."""
+"""Keeps numbers exact and repeatable: float types, casts, matrix products and compilation."""
 
 import math
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
@@ -14,6 +15,13 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Bool, Float, Real
 
 from .errors import ArgumentError
+
+_COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
+    # This level compiles in half the time, and our programs run no slower.
+    "cpu": {"xla_backend_optimization_level": 1},
+    # Scatters and autotuned products would round differently from one command to the next.
+    "gpu": {"xla_gpu_exclude_nondeterministic_ops": True},
+}
 
 
 def default_float() -> np.dtype:
@@ -137,3 +145,11 @@ def require_positive(**settings: float) -> None:
     for name, value in settings.items():
         if not value > 0:
             raise ArgumentError(f"{name} must be greater than 0, got {value}.")
+
+
+def jit(function: Callable[..., Any], static_argnums: tuple[int, ...] = ()) -> Any:
+    """`jax.jit` for an outermost function."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    ours = _COMPILER_OPTIONS.get(jax.default_backend(), {})
+    options = {name: value for name, value in ours.items() if name not in flags}
+    return jax.jit(function, static_argnums=static_argnums, compiler_options=options or None)

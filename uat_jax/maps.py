@@ -1,14 +1,15 @@
 """In-context maps: the calling convention, push-forward, ⋄ and the causal version of a map."""
 
 from collections.abc import Callable, Iterable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax import Array
 from jax.typing import ArrayLike
-from jaxtyping import Float, Real
+from jaxtyping import Float, Int, Real
 
 from .arrays import as_float, as_times
 from .errors import ArgumentError
@@ -249,3 +250,38 @@ def causal(unmasked: UnmaskedMap) -> InContextMap:
         )
 
     return f
+
+
+class Example(NamedTuple):
+    """A context, its queries, the target's answers, and each query's share of the error.
+
+    The queries are the points `x` at the times `t`, or else the context's `atoms`, or else all of
+    its atoms. Any leading axes are a batch.
+    """
+
+    mu: Measure
+    y: Float[Array, "m d_out"]
+    share: Float[Array, " m"]
+    x: Float[Array, "m d"] | None = None
+    t: Real[Array, " m"] | None = None
+    atoms: Int[Array, " m"] | None = None
+
+    def answer(self, f: InContextMap) -> Float[Array, "m d_out"]:
+        """What a map gives at the queries."""
+        if self.x is not None:
+            return f(self.mu, self.x, self.t)
+        return f(self.mu) if self.atoms is None else f(self.mu)[self.atoms]
+
+    def errors(self, answers: Float[ArrayLike, "m d_out"]) -> Float[np.ndarray, " m"]:
+        """‖answer − y‖ at each query, in float64, and 0 at padding."""
+        differences = np.asarray(answers, np.float64) - np.asarray(self.y, np.float64)
+        return np.where(np.asarray(self.share) > 0, np.linalg.norm(differences, axis=-1), 0)
+
+    def at(self, rows: Int[Array, " k"]) -> "Example":
+        """The example with only these of its queries, in equal shares."""
+        share = jnp.full(len(rows), 1 / len(rows), self.share.dtype)
+        if self.x is None:
+            atoms = rows if self.atoms is None else self.atoms[rows]
+            return Example(self.mu, self.y[rows], share, atoms=atoms)
+        t = None if self.t is None else self.t[rows]
+        return Example(self.mu, self.y[rows], share, self.x[rows], t)

@@ -1,58 +1,141 @@
 """Carries out jobs on this machine, `cluster.n_jobs` at a time."""
 
-from collections.abc import Callable, Mapping, Sequence
+import io
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import BrokenExecutor
+from contextlib import redirect_stderr, redirect_stdout
+from typing import Any
 
 import jax
 import numpy as np
 
-from ..jobs import preflight
-from ..jobs.execute import execute_in_turn
+from ..errors import describe, warn
+from ..jobs import preflight, stacking
+from ..jobs.execute import execute
 from ..jobs.job import Job
 from ..jobs.plan import Planner, Relocate
-from ..jobs.progress import Display
+from ..jobs.progress import Display, Relay
 from ..reporting import selection
 from ..settings.config import Config
 from ..settings.intervals import Search
 from ..store import grouping, status
+from ..system.compilation import keep_cache
+from ..system.pool import Pool
 from ..training import processes
 from ..training.processes import lead
-from . import crew
-from .schedule import Schedule, by_run, units_of
+from . import batch, schedule
+from .schedule import Schedule, Unit
+
+_DIED = "its process ended abruptly. If memory ran out, lower cluster.n_jobs."
+# In a worker, the sweep's jobs by name.
+_jobs: dict[str, Job] = {}
 
 
-def carry_out(
+def run(
     jobs: Sequence[Job],
     n_jobs: int | str,
-    checked: Callable[[], None] = lambda: None,
+    after_checks: Callable[[], None] = lambda: None,
+    after_first_seeds: Callable[[Callable[[str], None]], None] = lambda say: None,
     titles: Mapping[str, str] | None = None,
-    reports_early: bool = False,
 ) -> None:
-    """Checks the jobs, calls `checked`, and carries them out.
-
-    `titles` are those of the whole sweep, if the jobs are only a share of it.
-    """
+    """Checks the jobs, and carries them out. `titles` are those of the whole sweep, if larger."""
     titles = dict(titles or grouping.titles(jobs))
     waiting = announce(jobs)
     unfinished = set(waiting)
     finished = [job for job in jobs if job.trains and job not in unfinished]
     preflight.check_masking(finished)
     if n_jobs == "auto" and jax.default_backend() == "gpu":
-        n_jobs = crew.one_for_each_gpu(waiting)
+        n_jobs = schedule.one_for_each_gpu(waiting)
     asked = 1 if n_jobs == "auto" else int(n_jobs)
     devices = jax.device_count() if asked == 1 else 1  # Each of several workers has its own.
     run_bytes = preflight.check_settings(waiting, shares_batches=asked == 1)
-    schedule = Schedule(jobs, units_of(jobs, waiting, devices, asked), titles, reports_early)
-    count = 1 if processes.several() else crew.size(n_jobs, len(schedule.units), run_bytes)
-    with crew.assembled(schedule, count) as workers:
+    order = Schedule(jobs, units := schedule.units_of(jobs, waiting, devices, asked))
+    count = 1 if processes.several() else schedule.worker_count(n_jobs, len(units), run_bytes)
+
+    with Display(len(finished) + len(waiting)) as display, Pool() as pool:
+        if count > 1:  # They start while the data is checked.
+            _start_workers(pool, count, batch.task_of(jobs, titles), display)
         preflight.check_data(waiting)
-        lead(checked)
+        lead(after_checks)
         if count > 1:
-            print(f"{count} runs at a time. cluster.n_jobs sets that number.", flush=True)
-        if sizes := [str(n) for unit in schedule.units if (n := len(by_run(unit))) > 1]:
-            print(f"Runs train together, in stacks of {', '.join(sizes)}.", flush=True)
-        with Display(len(finished) + len(waiting)) as display:
-            execute_in_turn(finished, titles, display, {})  # wandb may lack them.
-            workers.carry_out(display)
+            display.say(f"{count} runs at a time. cluster.n_jobs sets that number.")
+        if sizes := [str(n) for unit in units if (n := len(schedule.by_run(unit))) > 1]:
+            display.say(f"Runs train together, in stacks of {', '.join(sizes)}.")
+        run_unit(finished, titles, display)  # wandb may lack them.
+        for index in _in_the_pool(pool, order, titles, display) if count > 1 else range(len(units)):
+            if count == 1:
+                run_unit(units[index], titles, display)
+            if order.end(index):
+                lead(lambda: after_first_seeds(display.say))
+
+
+def run_unit(jobs: Unit, titles: Mapping[str, str], display: Display) -> None:
+    """Trains the jobs' stack, if they form one, and then finishes each with a line of its own."""
+    failures = stacking.train(jobs, titles, display)
+    for job in jobs:
+        processes.stop_if_asked()
+        title, skipped, started = titles[job.name], job.done, time.monotonic()
+        if reason := failures.get(job.run.path) or execute(job, title, display):
+            display.end(title, f"FAILED, {reason}")
+        elif skipped:
+            display.end(title, "skipped, already finished")
+        else:
+            display.end(title, f"done in {time.monotonic() - started:.0f} s")
+    processes.stop_if_asked()
+
+
+def _start_workers(pool: Pool, count: int, task: dict[str, Any], display: Display) -> None:
+    # A program may have changed these, and they change the numbers.
+    options = {k: v for k, v in jax.config.values.items() if type(v) in (bool, int, float, str)}
+    for number in range(count):
+        is_on_a_cpu = jax.default_backend() == "cpu"
+        variables = {} if is_on_a_cpu else schedule.gpu_variables(number, jax.local_device_count())
+        pool.start(variables, display.receive).submit(None, _prepare, task, options)
+
+
+def _in_the_pool(
+    pool: Pool, order: Schedule, titles: Mapping[str, str], display: Display
+) -> Iterator[int]:
+    """Hands the units out, and yields each one's index when it has ended."""
+
+    def fail(index: int, reason: str) -> None:
+        for job in (job for job in order.units[index] if not job.done):
+            status.log_failure(job, reason)
+            display.end(titles[job.name], f"FAILED, {reason}")
+
+    reason = ""
+    for worker, future in pool.completed():
+        ended = worker.task
+        if error := future.exception():
+            reason = _DIED if isinstance(error, BrokenExecutor) else describe(error)
+            if ended is None:
+                warn(reason := f"a worker could not start: {reason}")
+            else:
+                fail(ended, reason)
+        elif order.free:
+            index = order.take(worker)
+            worker.submit(index, _run_named, {j.name: titles[j.name] for j in order.units[index]})
+        if ended is not None:
+            yield ended
+    for index in order.free:  # No worker is left.
+        fail(index, reason)
+
+
+def _prepare(task: dict[str, Any], jax_options: dict[str, Any]) -> None:
+    """Reads the user's files at once, so that an edit during the sweep does no harm."""
+    for name, value in jax_options.items():
+        if jax.config.values.get(name, value) != value:
+            jax.config.update(name, value)
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):  # The parent has said it.
+        keep_cache()
+        _jobs.update((job.name, job) for job in batch.jobs_of(task))
+
+
+def _run_named(titles: dict[str, str]) -> None:
+    relay: Any = Relay()
+    with redirect_stdout(relay), redirect_stderr(relay):
+        run_unit([_jobs[name] for name in titles], titles, relay)
 
 
 def explore(search: Search, n_jobs: int | str, relocate: Relocate | None = None) -> list[Job]:
@@ -64,7 +147,7 @@ def explore(search: Search, n_jobs: int | str, relocate: Relocate | None = None)
         tried.extend(configs)
         lead(lambda: status.record(planner.plan(tried)))
         jobs = [job for job in planner.plan(configs) if job.trains]
-        carry_out(jobs, n_jobs)
+        run(jobs, n_jobs)
         models = [job for job in jobs if job.config.model["name"] not in job.config.baselines]
         # The geometric mean, so that the shallow models' large errors do not decide alone.
         return lead(lambda: float(np.log([selection.score(j) for j in models or jobs]).mean()))

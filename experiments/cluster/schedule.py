@@ -1,23 +1,28 @@
 """The order of a sweep's work, and how several processes share it out."""
 
 import math
+import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..jobs import stacking
-from ..jobs.execute import execute_in_turn
+import jax
+
+from ..errors import InputError
+from ..jobs import preflight, stacking
 from ..jobs.job import Job
-from ..jobs.progress import Display
-from ..reporting.report import report_early
 from ..store import grouping
-from ..training.processes import lead
+from ..system import machine
+from ..training import processes
+from ..training.learner import Learner
 
 # What one process carries out together: the jobs of a run, or of a stack of runs.
 Unit = list[Job]
 
 _SHORT = 1000  # steps. If no more are left, an early report would only delay the whole one.
+# Beyond this process's own memory and a run's arrays, for the compiler and its programs.
+_WORKER_BYTES = 3 * 2**29
 
 
 def by_run(jobs: Sequence[Job]) -> list[Unit]:
@@ -52,91 +57,67 @@ def units_of(
 
 
 class Schedule:
-    """Units that one process carries out in their order.
+    """Says which unit a worker takes next, and when the first seed of every setting has ended."""
 
-    Args:
-        jobs: The whole sweep.
-        reports_early: Whether to report once the first seed of every setting has ended.
-    """
-
-    def __init__(
-        self, jobs: Sequence[Job], units: list[Unit], titles: dict[str, str], reports_early: bool
-    ) -> None:
-        self.jobs, self.units, self.titles, self.reports_early = jobs, units, titles, reports_early
+    def __init__(self, jobs: Sequence[Job], units: Sequence[Unit]) -> None:
         ranks = seed_ranks(jobs)
-        self._ranks = [min(ranks[job.name] for job in unit) for unit in units]
-        self._marks: set[str] = set()
-
-    def carry_out(self, display: Display) -> None:
-        for index in self._turns():
-            failures = stacking.train(self.units[index], self.titles, display)
-            execute_in_turn(self.units[index], self.titles, display, failures)
-            self._mark(f"ended-{index}")
-            if self._ranks[index] == 0 and self._is_time_to_report():
-                lead(lambda: report_early(self.jobs, display.say))
-
-    def unended(self) -> list[int]:
-        marks = self._marked()
-        return [index for index in range(len(self.units)) if f"ended-{index}" not in marks]
-
-    def _is_time_to_report(self) -> bool:
-        left = self.unended()
-        steps = sum(job.config.train.steps for index in left for job in self.units[index])
-        is_due = all(self._ranks[index] > 0 for index in left) and steps > _SHORT
-        return self.reports_early and is_due and self._mark("reported")
-
-    def _turns(self) -> Iterator[int]:
-        return iter(range(len(self.units)))
-
-    def _mark(self, name: str) -> bool:
-        """Sets a mark, and says whether it is new."""
-        is_new = name not in self._marks
-        self._marks.add(name)
-        return is_new
-
-    def _marked(self) -> set[str]:
-        return self._marks
-
-
-class SharedSchedule(Schedule):
-    """Units that several processes take as they come free. Their marks are files in `folder`."""
-
-    def __init__(self, folder: Path, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._folder = folder
-        unit_of = {job.run.path: index for index, unit in enumerate(self.units) for job in unit}
+        self.units, self._ranks = units, [min(ranks[job.name] for job in unit) for unit in units]
+        unit_of = {job.run.path: index for index, unit in enumerate(units) for job in unit}
         # The unit whose model each unit's refinement grows, if that has yet to be trained.
         self._parents = [
-            unit_of.get(unit[0].shallower.run.path) if unit[0].shallower else None
-            for unit in self.units
+            unit_of.get(unit[0].shallower.run.path) if unit[0].shallower else None for unit in units
         ]
+        self.free, self._unended = set(range(len(units))), set(range(len(units)))
+        self._compiled: dict[Hashable, set[Learner]] = defaultdict(set)
 
-    def _turns(self) -> Iterator[int]:
-        compiled: set[Any] = set()
-        parents = set(self._parents)
+    def take(self, worker: Hashable) -> int:
+        """One of the `free` units."""
+        compiled, parents = self._compiled[worker], set(self._parents)
 
         def urgency(index: int) -> tuple[Any, ...]:
-            learner, parent = self.units[index][0].learner, self._parents[index]
-            would_wait = parent is not None and f"ended-{parent}" not in marks
+            learner = self.units[index][0].learner
+            would_wait = self._parents[index] in self._unended
             # Long work first, so that the last runs are short and no process idles at the end.
             length = index in parents, learner.parameters
             return not would_wait, -self._ranks[index], learner in compiled, *length, -index
 
-        while True:
-            marks = self._marked()
-            free = [index for index in range(len(self.units)) if f"taken-{index}" not in marks]
-            if not free:
-                return
-            if self._mark(f"taken-{(index := max(free, key=urgency))}"):
-                compiled.add(self.units[index][0].learner)
-                yield index
+        self.free.remove(index := max(self.free, key=urgency))
+        compiled.add(self.units[index][0].learner)
+        return index
 
-    def _mark(self, name: str) -> bool:
-        try:
-            (self._folder / name).touch(exist_ok=False)
-        except FileExistsError:
-            return False
-        return True
+    def end(self, index: int) -> bool:
+        """Whether this was the last of the first seeds, with enough left for an early report."""
+        self._unended.remove(index)
+        steps = sum(job.config.train.steps for i in self._unended for job in self.units[i])
+        is_last = self._ranks[index] == 0 and all(self._ranks[i] for i in self._unended)
+        return is_last and steps > _SHORT
 
-    def _marked(self) -> set[str]:
-        return {path.name for path in self._folder.iterdir()}
+
+def worker_count(n_jobs: int | str, units: int, run_bytes: int) -> int:
+    """How many processes work at once."""
+    if isinstance(n_jobs, int):
+        return min(n_jobs, units)
+    if jax.default_backend() != "cpu" or jax.device_count() > 1:
+        return 1
+    each = machine.own_bytes() + _WORKER_BYTES + run_bytes
+    return max(1, min(machine.cores(), units, machine.free_bytes() // each))
+
+
+def one_for_each_gpu(jobs: Sequence[Job]) -> int:
+    """As many processes as GPUs, or one if the runs have use for all the GPUs together."""
+    count = min(jax.local_device_count(), len(by_run(jobs)))
+    is_sharded = any(job.config.model.get("method") == "sharded" for job in jobs)
+    if count < 2 or is_sharded or processes.several():
+        return 1
+    try:
+        preflight.check_settings(jobs, shares_batches=False)
+    except InputError:  # A batch that is too large for one GPU may fit in all.
+        return 1
+    return count
+
+
+def gpu_variables(number: int, gpus: int) -> dict[str, str]:
+    """Gives a worker its own GPU, or a share of one if there are more workers than GPUs."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = visible.split(",")[:gpus] if visible else [str(index) for index in range(gpus)]
+    return {"CUDA_VISIBLE_DEVICES": names[number % len(names)].strip()}

@@ -39,10 +39,10 @@ def run(folder: str, task: str, settings: dict[str, object]) -> None:
                 from .worker import work
             if job.num_tasks == 1 and interrupts.received():
                 raise interrupts.Interrupted(interrupts.received())
-            joined = cluster.model_copy(update=group)
-            error_file = queue.error_file(Path(folder, "logs"), job.job_id)
-            status = outcome.exit_status(
-                lambda: work(Path(folder), task, joined, device), error_file
+            status = work(Path(folder), task, cluster.model_copy(update=group), device)
+        except Exception as error:
+            status = outcome.failure_status(
+                error, queue.error_file(Path(folder, "logs"), job.job_id)
             )
         except interrupts.Interrupted as stop:
             status = requeue.after(stop.number) if job.global_rank == 0 else 0

@@ -1,7 +1,6 @@
-"""One process's share of a batch: `python -m experiments.cluster.worker FOLDER TASK`."""
+"""One process's share of a batch of jobs that was submitted to Slurm."""
 
 import io
-import sys
 from collections.abc import Sequence
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
@@ -11,8 +10,7 @@ from ..jobs.job import Job
 from ..reporting.report import Conclusion, conclude
 from ..settings.cluster import Cluster
 from ..settings.intervals import Search
-from ..store import queue
-from ..system import files, interrupts, outcome
+from ..system import files
 from ..system.compilation import keep_cache
 from ..training import processes
 from . import batch, local, snapshot
@@ -30,7 +28,7 @@ def work(folder: Path, task: str, cluster: Cluster | None = None, device: int | 
             search = Search(given["arguments"], [mirror.of(Path(top)) for top in given["dirs"]])
             jobs = local.explore(search, 1, mirror.relocate)
         elif task != "report":
-            local.carry_out(jobs, n_jobs=1, titles=wanted["titles"])
+            local.run(jobs, n_jobs=1, titles=wanted["titles"])
             return processes.lead(lambda: 0 if all(job.done for job in jobs) else 1)
         conclusion = processes.lead(lambda: _report(folder, jobs))
     if conclusion.failures:
@@ -46,14 +44,3 @@ def _report(folder: Path, jobs: Sequence[Job]) -> Conclusion:
     files.write_json(folder / "report.json", printed | {"conclusion": conclusion._asdict()})
     print(out.getvalue(), err.getvalue(), sep="", end="", flush=True)
     return conclusion
-
-
-if __name__ == "__main__":
-    folder, task = Path(sys.argv[1]), sys.argv[2]
-    try:
-        with interrupts.handled():
-            sys.exit(
-                outcome.exit_status(lambda: work(folder, task), queue.error_file(folder, task))
-            )
-    except interrupts.Interrupted as stop:
-        sys.exit(128 + stop.number)

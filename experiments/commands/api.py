@@ -12,12 +12,10 @@ from ..settings.chart import column_of
 from ..settings.config import Config
 from ..settings.intervals import Search
 from ..system import files, interrupts
-from .memo import Memo
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ..reporting.report import Conclusion
 
 Folder = str | PathLike[str]
 
@@ -48,9 +46,12 @@ def run_sweep(*overrides: str, config_dirs: Sequence[Folder] = ()) -> "pd.DataFr
         ['rel_rmse', 'max_error', 'w2_output']
     """
     configs, search = expand(overrides, config_dirs)
-    conclusion = carry_out([_in_this_process(config) for config in configs], search)
+    require_writable(configs)
     from ..store import results
+    from .launch import launch
 
+    with interrupts.handled():
+        conclusion = launch([_in_this_process(config) for config in configs], search)
     runs = results.read_runs(sorted(map(Path, conclusion.evaluations)), conclusion.evaluations)
     table = _typed(results.of_runs(runs, conclusion.columns))
     if conclusion.failures:
@@ -90,14 +91,16 @@ def read_results(*folders: Folder, columns: Sequence[str] = ()) -> "pd.DataFrame
     return table
 
 
-def stored_results(folders: Sequence[Folder], columns: Sequence[str]) -> "pd.DataFrame":
+def stored_results(
+    folders: Sequence[Folder], columns: Sequence[str], study_table: str | None = None
+) -> "pd.DataFrame":
     """With those of the further `columns` that the runs have."""
     from ..store import results
 
     if not folders:
         raise InputError('Name at least one folder, as in read_results("outputs/causal").')
     runs = results.read_runs(results.find_runs(as_paths(folders)))
-    return _typed(results.of_runs(results.finished(runs), columns))
+    return _typed(results.of_runs(results.finished(runs), columns, study_table))
 
 
 def _in_this_process(config: Config) -> Config:
@@ -121,16 +124,10 @@ def expand(
     return sweep.expand(overrides, folders), None
 
 
-def carry_out(
-    configs: Sequence[Config], search: Search | None, memo: Memo | None = None
-) -> "Conclusion":
+def require_writable(configs: Sequence[Config]) -> None:
     for folder in {config.folder for config in configs}:
         for path in (folder, folder / "runs", folder / "figures", folder / "tables"):
             files.require_writable(path)
-    from .launch import launch
-
-    with interrupts.handled():
-        return launch(configs, search, memo)
 
 
 def as_paths(folders: Sequence[Folder]) -> list[Path]:
@@ -146,4 +143,4 @@ def _typed(table: "pd.DataFrame") -> "pd.DataFrame":
 
     typed = pd.read_csv(io.StringIO(table.to_csv(index=False)))
     # A name like 007 stays text, and a value keeps its last digit.
-    return typed.assign(**table[["target", "model", "label", "value"]])
+    return typed.assign(**table.filter(["target", "model", "label", "value"]))

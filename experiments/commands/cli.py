@@ -1,7 +1,8 @@
 """The command line: its subcommands and their arguments."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -52,8 +53,8 @@ class _Refusal(argparse.Action):
         raise InputError(f"Hydra's {option} is not offered here. {self.const}")
 
 
-def dispatch(arguments: Sequence[str]) -> int:
-    """Carries out a command line, and returns its exit status."""
+def command_for(arguments: Sequence[str]) -> Callable[[], int]:
+    """What carries out a command line, and returns its exit status."""
     commands = {
         "status": _status,
         "report": _report,
@@ -62,7 +63,7 @@ def dispatch(arguments: Sequence[str]) -> int:
         "reproduce": _reproduce,
     }
     command = commands.get(arguments[0] if arguments else "")
-    return command(arguments[1:]) if command else _sweep(arguments)
+    return partial(command, arguments[1:]) if command else partial(_sweep, arguments)
 
 
 def _sweep(arguments: Sequence[str]) -> int:
@@ -85,11 +86,13 @@ def _sweep(arguments: Sequence[str]) -> int:
         _use_only_the_cpu()
     elif options.dry_run or cluster.name == "slurm":
         _use_only_the_cpu()  # A login node's GPU is not ours.
-    if options.dry_run:
-        from .launch import dry_run  # slow to import, and a misspelt key should not wait
+    if not options.dry_run:
+        api.require_writable(configs)
+    from .launch import dry_run, launch  # slow to import, and a misspelt key should not wait
 
+    if options.dry_run:
         dry_run(configs, search, memo)
-    elif failures := api.carry_out(configs, search, memo).failures:
+    elif failures := launch(configs, search, memo).failures:
         raise SweepError(failures)
     return 0
 
@@ -195,7 +198,7 @@ def _reproduce(arguments: Sequence[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
     from .reproduce import reproduce
 
-    return reproduce(options.overrides, options.config_dir)
+    return reproduce(options.overrides, options.config_dir, _sweep)
 
 
 def _add_settings(parser: argparse.ArgumentParser, syntax: str) -> None:

@@ -7,13 +7,13 @@ from pathlib import Path
 from ..cluster import local
 from ..errors import InputError, SweepError
 from ..jobs import requirements
-from ..jobs.execute import execute_all
 from ..jobs.job import Job
 from ..jobs.judging import Judge
+from ..jobs.progress import Display
 from ..reporting.report import report, write_results
 from ..settings import identity, stored, sweep
 from ..settings.config import Refine
-from ..store import results, status
+from ..store import grouping, results, status
 from ..store.rundir import RunDir
 from ..system import files
 from ..system.compilation import keep_cache
@@ -41,7 +41,8 @@ def evaluate(folders: Sequence[Path], arguments: Sequence[str], config_dirs: Seq
     for job in local.announce(jobs):
         with numerics(job.config):
             requirements.check_judging(job.config, job.problem, job.learner)
-    execute_all(jobs)
+    with Display(len(jobs)) as display:
+        local.run_unit(jobs, grouping.titles(jobs), display)
     for folder in dict.fromkeys(job.config.folder for job in jobs):
         _report(folder, [job for job in jobs if job.config.folder == folder], arguments)
     if failed := [job for job in jobs if not job.done]:

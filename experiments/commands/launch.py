@@ -1,7 +1,9 @@
 """Takes a sweep from its configs to its report, on the cluster that they name."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,7 +15,7 @@ from ..jobs.job import Job
 from ..jobs.plan import Planner, plan
 from ..jobs.preflight import check_masking, preflight
 from ..jobs.requirements import check_device
-from ..reporting.report import Conclusion, conclude
+from ..reporting.report import Conclusion, conclude, report_early
 from ..settings.config import Config
 from ..settings.intervals import Search
 from ..store import status
@@ -32,25 +34,34 @@ def launch(
     tracking.try_online_again()
     if cluster.name == "slurm":
         return _submit(configs, search)
-    if cluster.n_jobs != 1 and not cluster.coordinator:
-        # Before JAX starts, or this process would take most of the memory of its helpers' GPUs.
-        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    with processes.joined(cluster):
-        for config in configs:
-            check_device(config)
-        if cluster.n_jobs not in (1, "auto") and jax.default_backend() == "tpu":
-            raise InputError("A TPU serves one process at a time. Set cluster.n_jobs=1.")
+    with _devices(configs):
         if search:
             jobs = local.explore(search, cluster.n_jobs)
         else:
             jobs = _plan(configs, memo)[0]
-            local.carry_out(jobs, cluster.n_jobs, lambda: status.record(jobs), reports_early=True)
+            early_report = partial(report_early, jobs)
+            local.run(jobs, cluster.n_jobs, partial(status.record, jobs), early_report)
         conclusion = processes.lead(lambda: conclude(jobs))
     # wandb may still lack a run, and processes that share runs must all take the same way.
     is_settled = not (conclusion.failures or cluster.coordinator)
     if memo and is_settled and all(config.logger.name == "none" for config in configs):
         memo.note_answer(f"{local.tally(jobs, len(jobs))}\n{conclusion.printed}")
     return conclusion
+
+
+@contextmanager
+def _devices(configs: Sequence[Config]) -> Iterator[None]:
+    """Joins the other hosts, if any, and checks that the devices are those that were asked for."""
+    cluster = configs[0].cluster
+    if cluster.n_jobs != 1 and not cluster.coordinator:
+        # Before JAX starts, or this process would take most of the memory of its workers' GPUs.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    with processes.joined(cluster):
+        for config in configs:
+            check_device(config)
+        if cluster.n_jobs not in (1, "auto") and jax.default_backend() == "tpu":
+            raise InputError("A TPU serves one process at a time. Set cluster.n_jobs=1.")
+        yield
 
 
 def _plan(configs: Sequence[Config], memo: Memo | None) -> tuple[list[Job], dict[str, Any]]:
@@ -87,7 +98,7 @@ def _submit(configs: Sequence[Config], search: Search | None) -> Conclusion:
     if search:
         preflight(jobs, here=False)
     elif all(job.done for job in jobs):
-        local.carry_out(jobs, 1, lambda: status.record(jobs))
+        local.run(jobs, 1, lambda: status.record(jobs))
         return conclude(jobs)
     else:
         preflight(local.announce(jobs), here=False)

@@ -2,28 +2,31 @@
 
 import os
 import shlex
-import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+import traceback
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
 import filelock
 
-from ..errors import InputError, choices
+from ..errors import InputError, RunError, choices, describe
 from ..reporting import page
 from ..settings import composition, sweep
-from ..settings.components import PACKAGE
-from ..system import files, interrupts, machine, outcome
+from ..system import files, machine, outcome
+from ..system.pool import Pool
+
+Command = Callable[[Sequence[str]], int]
 
 _MOST_JOBS, _BYTES_PER_JOB = 4, 3 * 2**30
 
 
-def reproduce(arguments: Sequence[str], config_dirs: Sequence[Path]) -> int:
-    """Returns the exit status: 0 if every experiment finished, and else 1."""
+def reproduce(arguments: Sequence[str], config_dirs: Sequence[Path], command: Command) -> int:
+    """`command` runs one sweep. Returns 0 if every experiment finished, and else 1."""
     options, overrides = {}, []
     for argument in arguments:
         key, equals, value = argument.partition("=")
@@ -50,7 +53,7 @@ def reproduce(arguments: Sequence[str], config_dirs: Sequence[Path]) -> int:
     lock = files.locked(folder / "logs" / ".lock", blocking=False)
     try:
         with lock:
-            _carry_out(runs, jobs, folder)
+            _run_all(runs, jobs, folder, command)
     except filelock.Timeout as error:
         raise InputError(
             f"Another reproduce is at work in {folder}. Wait for it, or set another output_dir."
@@ -69,59 +72,57 @@ class _Experiment:
         place = str(self.folder).replace("${", r"\${")  # Hydra would interpolate it.
         self.arguments = [f"+exp={name}", *overrides, f"output_dir={place}"]
         self.description = _description(name, config_dirs)
-        self.error_file, self.failure = self.log.with_suffix(".error.json"), ""
+        self.failure, self.started = "", 0.0
 
-    def start(self, variables: dict[str, str]) -> None:
-        # Import as this process did: a user's own `experiments` must not hide ours.
-        isolated = ["-P"] if {"", str(Path.cwd())}.isdisjoint(sys.path) else []
-        command = [sys.executable, *isolated, "-m", f"{PACKAGE}.run", *self.arguments]
-        environment = variables | os.environ | {outcome.ERROR_FILE: str(self.error_file.absolute())}
-        self.error_file.unlink(missing_ok=True)
-        with self.log.open("wb") as log:
-            self.process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment
-            )
-        self.started = time.monotonic()
-
-    def conclude(self) -> str:
-        """Records how the process ended, and returns that in words."""
-        if code := self.process.returncode:
-            reason = outcome.read_error(self.error_file) or f"exit status {code}."
-            self.failure = " ".join(reason.split())[:600]
-        self.record(f"Failed: {self.failure} Log: logs/{self.log.name}" if code else None)
+    def conclude(self, future: Future[str]) -> str:
+        """Records how the experiment ended, and returns that in words."""
+        reason = describe(error) if (error := future.exception()) else future.result()
+        self.failure = failure = " ".join(reason.split())[:600]
+        self.record(f"Failed: {failure} Log: logs/{self.log.name}" if failure else None)
         seconds = time.monotonic() - self.started
-        return f"FAILED, {self.failure} Log: {self.log}" if code else f"done in {seconds:.0f} s"
+        return f"FAILED, {failure} Log: {self.log}" if failure else f"done in {seconds:.0f} s"
 
     def record(self, trouble: str | None) -> None:
         command = shlex.join(["scripts/run", *self.arguments])
         page.record(self.folder, command, self.description, trouble)
 
 
-def _carry_out(runs: Sequence[_Experiment], jobs: int, folder: Path) -> None:
-    running: list[_Experiment] = []
-    waiting, ended, variables = list(runs), 0, _sharing(min(jobs, len(runs)))
+def _run_all(runs: Sequence[_Experiment], jobs: int, folder: Path, command: Command) -> None:
+    waiting, variables = list(runs), _sharing(min(jobs, len(runs))) | dict(os.environ)
     for run in runs:
         run.record("Not finished yet. If the command has stopped, repeat it to go on.")
     page.write(folder)
+
+    def start_next() -> None:  # in a new process, which frees the last one's memory
+        if waiting:
+            run = waiting.pop(0)
+            run.started = time.monotonic()
+            pool.start(variables).submit(run, _run_logged, command, run.arguments, run.log)
+
+    with Pool() as pool:
+        for _ in range(jobs):
+            start_next()
+        for ended, (worker, future) in enumerate(pool.completed(), 1):
+            run = worker.task
+            print(f"[{ended:2}/{len(runs)}] {run.name}: {run.conclude(future)}", flush=True)
+            worker.close()
+            start_next()
+            page.write(folder)
+
+
+def _run_logged(sweep_command: Command, arguments: Sequence[str], log: Path) -> str:
+    """Runs a command line in a worker, and returns why it failed, if it did."""
+    with log.open("wb") as file:
+        for descriptor in (1, 2):
+            os.dup2(file.fileno(), descriptor)
     try:
-        while waiting or running:
-            while waiting and len(running) < jobs:
-                with interrupts.held():  # A process must not start without being known.
-                    waiting[0].start(variables)
-                    running.append(waiting.pop(0))
-            time.sleep(0.2)
-            if number := interrupts.received():
-                raise interrupts.Interrupted(number)
-            for run in [run for run in running if run.process.poll() is not None]:
-                running.remove(run)
-                ended += 1
-                print(f"[{ended:2}/{len(runs)}] {run.name}: {run.conclude()}", flush=True)
-                page.write(folder)
-    finally:
-        for run in running:
-            run.process.send_signal(signal.SIGTERM)  # Each saves its training first.
-        for run in running:
-            run.process.wait()
+        sweep_command(arguments)
+    except Exception as error:
+        if not isinstance(error, InputError | RunError):
+            traceback.print_exc()
+        print(f"error: {outcome.message(error)}", file=sys.stderr)
+        return outcome.message(error)
+    return ""
 
 
 def _sharing(processes: int) -> dict[str, str]:

@@ -12,12 +12,12 @@ from jaxtyping import PRNGKeyArray
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from uat_jax import Measure
+from uat_jax.arrays import jit
 from uat_jax.contexts import Generated, Sampler, truncate
 
 from ..datafiles import TableOptions, Tokens, read_contexts
 from ..datafiles.tokens import label_note
 from ..errors import InputError
-from ..system.compilation import jit
 from ..user.function import UserFunction
 from .dataset import Dataset, History
 from .user_sampler import UserSampler

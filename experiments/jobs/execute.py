@@ -1,12 +1,10 @@
 """Carries out one job: train unless the run is finished, then evaluate unless that is done."""
 
 import math
-import time
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -14,60 +12,40 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError, RunError, describe, warn
-from ..refinement.stage import Refinement
 from ..settings import identity
 from ..settings.identity import OTHER_DATA
-from ..store import grouping, status
+from ..store import status
 from ..store.checkpoints import Checkpoints
 from ..store.rundir import RunDir, curve_table
 from ..system import interrupts
 from ..system.compilation import one_blas_thread
-from ..system.provenance import provenance
 from ..training import processes
 from ..training.evaluate import Row, RowOnOtherData, evaluate, standard_rows
+from ..training.loop import Curve, solve, trained_params
 from ..training.problem import numerics
 from ..training.processes import lead
-from ..training.saving import trained_params
-from ..training.train import Curve
-from ..training.train import train as train_model
+from ..training.refinement import GaussNewton
+from ..training.train import FirstOrder
+from . import manifest
 from .job import Job
-from .kernel_use import c_kernel_use
-from .meter import Meter
-from .progress import Display
+from .progress import Display, Meter
 from .tracking import Tracker, track, unsent
 
 
-def execute_all(jobs: Sequence[Job], titles: Mapping[str, str] | None = None) -> None:
-    """Carries out the jobs in turn, with a line for each."""
-    with Display(len(jobs)) as display:
-        execute_in_turn(jobs, titles or grouping.titles(jobs), display, {})
-
-
-def execute_in_turn(
-    jobs: Sequence[Job], titles: Mapping[str, str], display: Display, failed: Mapping[Path, str]
-) -> None:
-    """`failed` says, by their folders, why runs could not be trained in their stack."""
-    for job in jobs:
-        processes.stop_if_asked()
-        title, skipped, started = titles[job.name], job.done, time.monotonic()
-        if reason := failed.get(job.run.path) or execute(job, title, display):
-            display.end(title, f"FAILED, {reason}")
-        elif skipped:
-            display.end(title, "skipped, already finished")
-        else:
-            display.end(title, f"done in {time.monotonic() - started:.0f} s")
-    processes.stop_if_asked()
-
-
-def execute(job: Job, title: str, display: Display | None = None) -> str | None:
+def execute(job: Job, title: str, display: Display) -> str | None:
     """Returns why the job failed, which its log then says too, or None."""
     try:
-        with numerics(job.config), ExitStack() as stack:
-            if not lead(lambda: _claim(job, stack)):
+        with numerics(job.config), ExitStack() as held:
+            if not lead(lambda: _claim(job, held)):
                 return None
-            tracker = stack.enter_context(track(job))
-            stack.enter_context(one_blas_thread())
-            _complete(job, _Audience(title, display or Display(1), tracker))
+            tracker = held.enter_context(track(job))
+            held.enter_context(one_blas_thread())
+            if not lead(lambda: job.done):  # by another process, while this one waited
+                if lead(lambda: job.run.finished):
+                    params = trained_params(job.run, job.learner.shapes)
+                else:
+                    params = _train_and_save(job, _Logger(title, display, tracker))
+                _evaluate(job, params)
             tracker.results()
     except Exception as error:
         if processes.leading():
@@ -78,7 +56,7 @@ def execute(job: Job, title: str, display: Display | None = None) -> str | None:
     return None
 
 
-class _Audience(NamedTuple):
+class _Logger(NamedTuple):
     """Where a job's progress goes."""
 
     title: str
@@ -89,24 +67,17 @@ class _Audience(NamedTuple):
         return Meter(job, self.title, self.display, unit, total)
 
 
-def _claim(job: Job, stack: ExitStack) -> bool:
+def _claim(job: Job, held: ExitStack) -> bool:
     """Takes the run's lock if anything is left to do or to send."""
     if job.done and not unsent(job):
         return False
-    stack.enter_context(job.run.locked())
+    held.enter_context(job.run.locked())
     status.clear_failure(job)
     return True
 
 
-def _complete(job: Job, audience: _Audience) -> None:
-    if lead(lambda: job.done):  # by another process, while this one waited
-        return
-    run, shapes = job.run, job.learner.shapes
-    if lead(lambda: run.finished):
-        params = trained_params(run, shapes)
-    else:
-        params = _train_and_save(job, audience)
-    predict = partial(job.learner.predict, params)
+def _evaluate(job: Job, params: Any) -> None:
+    run, predict = job.run, partial(job.learner.predict, params)
     for name, settings in job.evaluations.items():
         if lead(partial(run.has_evaluation, name)):
             continue
@@ -152,7 +123,10 @@ def _plain(value: Any) -> Any:
 
 
 def train(job: Job, checkpoints: Checkpoints, report: Callable[[Curve], None]) -> tuple[Any, Curve]:
-    return train_model(job.config, job.problem, job.learner, checkpoints, report, job.origin)
+    """First-order training, from the last checkpoint if there is one."""
+    solver = FirstOrder(job.config, job.problem, job.learner, checkpoints, report, job.origin)
+    solve(solver, job.config.train.checkpoint_seconds)
+    return solver.result()
 
 
 def needs_first_order(job: Job) -> bool:
@@ -166,43 +140,27 @@ def needs_first_order(job: Job) -> bool:
     return run.checkpoints.last_step() < job.config.train.steps
 
 
-def start(job: Job, stack: int | None = None) -> None:
-    """Writes what the run is made of. `stack` counts the runs that it trains together with."""
-    problem, run = job.problem, job.run
-    if stack is None and lead(run.checkpoints.last_step) == job.config.train.steps:
-        stack = lead(run.manifest).get("stack")
-    manifest = {
-        "d": problem.d,
-        "d_out": problem.d_out,
-        "parameters": job.learner.parameters,
-        "typical_size": job.typical_size,
-        "settings": job.settings,
-        "stack": stack,
-        "c_kernel": c_kernel_use(job, stacked=stack is not None),
-    }
-    if job.origin:
-        manifest["origin"] = job.origin.record()
-    sources = {
-        f"{group}/{name}": text
-        for group, code in job.code.items()
-        for name, text in code.files.items()
-    }
-    scaling, rows = problem.source.scaling, job.ancestry.with_own(problem.source)
-    lead(lambda: run.add_probes(job.probes))
-    given = job.given.model_dump(mode="json")
-    lead(lambda: run.start(given, manifest | provenance(), sources, scaling, rows))
-
-
-def _train_and_save(job: Job, audience: _Audience) -> Any:
+def _train_and_save(job: Job, logger: _Logger) -> Any:
     config, run = job.config, job.run
-    start(job)
+    manifest.write(job)
+    # An estimator has nothing to train.
+    params, curve, log, borrowed = job.learner.shapes, np.zeros((0, 2)), None, 0.0
     try:
-        if not job.learner.parameters:  # An estimator has nothing to train.
-            params, curve, log, borrowed = job.learner.shapes, np.zeros((0, 2)), None, 0.0
-        elif config.refines:
-            params, curve, log, borrowed = _train_and_refine(job, audience)
-        else:
-            (params, curve), log, borrowed = _train_first_order(job, audience), None, 0.0
+        refinement = None
+        if job.learner.parameters and config.refines:
+            refinement = GaussNewton(config, job.problem, job.learner, run.refinement_checkpoints)
+        if job.learner.parameters and not (refinement and refinement.resume()):
+            if refinement and (finished := _unrefined(job)):
+                params, curve, borrowed = finished
+            else:
+                with logger.meter(job, "step", config.train.steps) as meter:
+                    params, curve = train(job, run.checkpoints, reporter(logger.tracker, meter))
+            if refinement:
+                with interrupts.held():
+                    refinement.begin(params, curve, borrowed)
+        if refinement:
+            borrowed = _refine(job, refinement, logger) + float(refinement.borrowed_seconds)
+            params, curve, log = refinement.params(), refinement.curve, refinement.log()
         with interrupts.held():
             lead(lambda: run.finish(params, curve, log, borrowed))
     except Exception as error:
@@ -223,37 +181,28 @@ def reporter(tracker: Tracker, meter: Meter) -> Callable[[Curve], None]:
     return report
 
 
-def _train_first_order(job: Job, audience: _Audience) -> tuple[Any, Curve]:
-    with audience.meter(job, "step", job.config.train.steps) as meter:
-        return train(job, job.run.checkpoints, reporter(audience.tracker, meter))
-
-
-def _train_and_refine(job: Job, audience: _Audience) -> tuple[Any, Curve, pd.DataFrame, float]:
-    """The parameters, the curve, the refinement's log, and the seconds taken from other runs."""
-    refinement = Refinement(job.config, job.problem, job.learner, job.run.refinement_checkpoints)
-    if (progress := refinement.resume()) is None:
-        params, curve, seconds = _unrefined(job) or (*_train_first_order(job, audience), 0)
-        progress = refinement.begin(params, curve, seconds)
-    audience.tracker.curve(partial(curve_table, progress.curve))
-    shallow, borrowed = _shallower(job.shallower, audience) if job.shallower else (None, 0.0)
+def _refine(job: Job, refinement: GaussNewton, logger: _Logger) -> float:
+    """Takes the refinement to its end. Returns the seconds of the run that it grows, if any."""
+    processes.stop_if_asked()
+    logger.tracker.curve(partial(curve_table, refinement.curve))
+    seconds = 0.0
+    if parent := job.shallower:
+        run, title = parent.run, f"{logger.title}, its start {parent.run.path.name}"
+        if not lead(lambda: run.finished):
+            reason = execute(parent, title, logger.display)
+            if not lead(lambda: run.finished):
+                raise RunError(f"the run to grow from, {run.path.name}, failed: {reason}")
+        refinement.shallow = parent.learner.module(trained_params(run, parent.learner.shapes))
+        seconds = lead(lambda: run.cost)
 
     def report(log: pd.DataFrame) -> None:
-        audience.tracker.refinement(log)
+        logger.tracker.refinement(log)
         meter.show(log.step.iloc[-1], log.validation.min())
 
-    with audience.meter(job, "refinement step", refinement.steps) as meter:
-        params, log = refinement.finish(progress, shallow, report)
-    return params, progress.curve, log, borrowed + float(progress.borrowed_seconds)
-
-
-def _shallower(parent: Job, audience: _Audience) -> tuple[Any, float]:
-    """The model to grow, trained now if need be, and its seconds."""
-    run = parent.run
-    if not lead(lambda: run.finished):
-        reason = execute(parent, f"{audience.title}, its start {run.path.name}", audience.display)
-        if not lead(lambda: run.finished):
-            raise RunError(f"the run to grow from, {run.path.name}, failed: {reason}")
-    return parent.learner.module(trained_params(run, parent.learner.shapes)), lead(lambda: run.cost)
+    refinement.report = report
+    with logger.meter(job, "refinement step", refinement.refiner.steps) as meter:
+        solve(refinement, job.config.train.checkpoint_seconds)
+    return seconds
 
 
 def _unrefined_run(job: Job) -> RunDir:

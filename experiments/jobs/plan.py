@@ -11,8 +11,6 @@ from ..data import Source
 from ..data.dataset import History
 from ..errors import InputError
 from ..models import is_ours
-from ..refinement import obstacles
-from ..refinement.examples import domain_share
 from ..settings import identity
 from ..settings.components import Component, build, user_code
 from ..settings.config import Config, Refine
@@ -25,11 +23,12 @@ from ..training.learner import Learner, learner_for
 from ..training.origin import Origin, read_origin
 from ..training.problem import Problem, build_problem, numerics
 from ..training.processes import lead
+from ..training.refinement import domain_share
 from ..training.selection_data import Halved, halved
 from ..user import arguments
 from ..user.arguments import UserCode
 from ..user.function import UserFunction
-from . import probes
+from . import obstacles, probes
 from .job import NO_STUDY, Job, Study
 
 Relocate = Callable[[Config], Config]

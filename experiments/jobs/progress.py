@@ -1,19 +1,21 @@
 """One display of how far a sweep has come, whichever processes carry it out."""
 
-import json
+import io
 import shutil
 import sys
 import threading
 import time
-from typing import Self
+from typing import Any, Self
 
 from tqdm import tqdm
 
+from ..system import pool
 from ..training import processes
+from .job import Job
 
 # Without a terminal to draw bars in, a line of progress is printed this often for each run.
 _LOG_SECONDS = 30
-_EVENT = "\x1e"  # ASCII's record separator, which marks a relayed call
+_COUNT_SECONDS = 30
 
 
 class Display:
@@ -72,30 +74,58 @@ class Display:
             tqdm.write(line, stream)
             stream.flush()
 
-    def receive(self, line: str) -> None:
-        """Shows a line that a process with a `Relay` has printed."""
-        text, is_event, event = line.rstrip("\n").partition(_EVENT)
-        if text or not is_event:
-            self.say(text)
-        if is_event:
-            method, *arguments = json.loads(event)
-            (self.step if method == "step" else self.end)(*arguments)
+    def receive(self, method: str, *arguments: Any) -> None:
+        """Shows what a worker's `Relay` has sent."""
+        getattr(self, method)(*arguments)
 
 
-class Relay(Display):
-    """Prints each call, for the display of the process that reads this one's output."""
+class Relay(Display, io.TextIOBase):
+    """A worker's display and its output, which the parent's display shows."""
 
     def __init__(self) -> None:
         super().__init__(jobs=0)
+        self._line = ""
 
     def step(self, title: str, unit: str, step: int, total: int, rel_rmse: float) -> None:
-        self._send("step", title, unit, int(step), total, float(rel_rmse))
+        pool.send("step", title, unit, int(step), total, float(rel_rmse))
 
     def end(self, title: str, outcome: str) -> None:
-        self._send("end", title, outcome)
+        pool.send("end", title, outcome)
 
-    def _send(self, *call: object) -> None:
-        sys.stdout.write(
-            f"{_EVENT}{json.dumps(call)}\n"
-        )  # in one piece, as other threads print too
-        sys.stdout.flush()
+    def write(self, text: str) -> int:
+        *lines, self._line = (self._line + text).split("\n")
+        for line in lines:
+            pool.send("say", line)
+        return len(text)
+
+
+class Meter:
+    """For one stage of a run, which has `total` of the steps that `unit` names.
+
+    `share` is the run's part of the time, if it trains together with others.
+    """
+
+    def __init__(
+        self, job: Job, title: str, display: Display, unit: str, total: int, share: float = 1
+    ) -> None:
+        self._job, self._title, self._display = job, title, display
+        self._unit, self._total, self._share = unit, total, share
+        self._counted = time.monotonic()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._count_seconds()
+
+    def show(self, step: int, rel_rmse: float) -> None:
+        # A process that is killed has no chance to count at its end.
+        interval = min(_COUNT_SECONDS, self._job.config.train.checkpoint_seconds)
+        if time.monotonic() - self._counted >= interval:
+            self._count_seconds()
+        self._display.step(self._title, self._unit, step, self._total, rel_rmse)
+
+    def _count_seconds(self) -> None:
+        last, self._counted = self._counted, time.monotonic()
+        if processes.leading():
+            self._job.run.add_seconds(self._share * (self._counted - last))

@@ -11,7 +11,6 @@ from uat_jax.capabilities import capabilities
 from uat_jax.laws import LAWS
 
 from ..errors import InputError, describe, warn
-from ..refinement.examples import layout_for
 from ..settings.config import Config
 from ..system import files, memory
 from ..training import constructed
@@ -25,6 +24,7 @@ from ..training.evaluate import (
 )
 from ..training.learner import Learner
 from ..training.problem import Problem, ask
+from ..training.refinement import layout_for
 from ..training.train import steps_per_scan
 from . import causality, labels, positions
 

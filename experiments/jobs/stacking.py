@@ -1,7 +1,7 @@
 """Which runs train as one program, and the folders, locks and displays around that program."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,11 @@ from ..store import status
 from ..system import memory
 from ..training import processes, stacked
 from ..training.early_stopping import stops_early
+from ..training.loop import solve
 from ..training.problem import numerics
-from . import execute, requirements
+from . import execute, manifest, requirements
 from .job import Job
-from .meter import Meter
-from .progress import Display
+from .progress import Display, Meter
 from .tracking import track
 
 _MOST_PER_DEVICE = 64
@@ -58,7 +58,7 @@ def split(runs: Sequence[list[Job]], devices: int, most: int) -> list[list[Job]]
     return [[j for run in runs[i : i + size] for j in run] for i in range(0, len(runs), size)]
 
 
-def train(jobs: Sequence[Job], titles: dict[str, str], display: Display) -> dict[Path, str]:
+def train(jobs: Sequence[Job], titles: Mapping[str, str], display: Display) -> dict[Path, str]:
     """Trains those of a stack's runs that need it. Returns why some failed, by their folders.
 
     Each is then finished by `execute`, which finds its checkpoint at the last step.
@@ -83,18 +83,20 @@ def train(jobs: Sequence[Job], titles: dict[str, str], display: Display) -> dict
 
 
 def _train(
-    runs: Sequence[Job], titles: dict[str, str], display: Display, held: ExitStack
+    runs: Sequence[Job], titles: Mapping[str, str], display: Display, held: ExitStack
 ) -> dict[Path, str]:
     members, first = [], runs[0]
     for job in runs:
         status.clear_failure(job)
-        execute.start(job, stack=len(runs))
+        manifest.write(job, stack=len(runs))
         meter = Meter(job, titles[job.name], display, "step", job.config.train.steps, 1 / len(runs))
         report = execute.reporter(held.enter_context(track(job)), held.enter_context(meter))
         members.append(stacked.Member(job.config, job.learner, job.run.checkpoints, report))
     code = first.code.get("optimizer")
     program = stacked.Program(first.learner, first.problem, first.config, code, first.origin)
-    failures = stacked.train_together(members, first.problem, program, first.origin)
+    stack = stacked.Stack(members, first.problem, program, first.origin)
+    solve(stack, first.config.train.checkpoint_seconds)
+    failures = stack.failures
     for i, error in failures.items():
         runs[i].run.fail(str(error))
     return {runs[i].run.path: str(error) for i, error in failures.items()}

@@ -12,13 +12,12 @@ from pydantic import Field
 
 from uat_jax import Measure, laplace_transform, wasserstein
 from uat_jax.analysis import compile_products, recover_measure
-from uat_jax.arrays import float64
+from uat_jax.arrays import float64, jit
 
 from ..figures import Canvas, Exhibit
 from ..figures.labels import seeds_note, split
 from ..jobs.job import Findings, Job, Study, Table
 from ..store.view import View
-from ..system.compilation import jit
 from ..training import constructed
 from ..training.evaluate import Row
 from .base import finite, typical_exam

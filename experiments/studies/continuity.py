@@ -14,6 +14,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from uat_jax import Measure, wasserstein
 from uat_jax.analysis import local_lipschitz, regularity
 from uat_jax.analysis.lipschitz import in_space_time
+from uat_jax.arrays import jit
 from uat_jax.contexts import bouncing
 
 from ..errors import RunError
@@ -22,7 +23,6 @@ from ..figures.labels import seeds_note, series, split
 from ..jobs.job import Findings, Job, Study, Table
 from ..store.view import View
 from ..system.caching import cached
-from ..system.compilation import jit
 from ..training.problem import STUDY, Problem, stream
 from .base import (
     context,

@@ -15,7 +15,7 @@ from jax.tree_util import Partial
 from pydantic import Field, PositiveInt
 
 from uat_jax import MeasureAttention, compose
-from uat_jax.arrays import float64
+from uat_jax.arrays import float64, jit
 from uat_jax.contexts import Continuous, Gaussian, smooth
 
 from ..errors import InputError, warn
@@ -24,7 +24,6 @@ from ..figures.labels import seeds_note, split
 from ..jobs.job import Findings, Job, Study, Table
 from ..store.view import View
 from ..system.caching import cached
-from ..system.compilation import jit
 from ..training.evaluate import Row, contexts_at_once
 from .base import finite, rates, rms, study_key
 

@@ -14,6 +14,7 @@ from jaxtyping import Float
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from uat_jax import InContextMap, Measure, wasserstein
+from uat_jax.arrays import jit
 from uat_jax.capabilities import capabilities
 from uat_jax.contexts.flocks import Flocks
 from uat_jax.targets.flocking import CuckerSmale, NextSnapshot, fly
@@ -24,7 +25,6 @@ from ..figures.labels import seeds_note
 from ..jobs.job import Findings, Job, Study, Table
 from ..store.view import View
 from ..system.caching import cached
-from ..system.compilation import jit
 from ..training.evaluate import Row
 from ..training.problem import STUDY, stream
 from .base import finite

@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from uat_jax import hide_labels
+from uat_jax.arrays import jit
 
 from ..data.regression import RegressionData
 from ..errors import InputError
@@ -22,9 +23,8 @@ from ..jobs.job import Findings, Job, Study
 from ..labelled import InContext
 from ..store.view import View
 from ..system.caching import cached
-from ..system.compilation import jit
 from ..training.by_position import position_errors
-from ..training.evaluate import RowOnOtherData, in_pieces, query_errors
+from ..training.evaluate import RowOnOtherData, in_pieces
 from ..training.learner import Learner
 from ..training.problem import EVAL, Example, Problem, stream
 from .base import finite
@@ -127,7 +127,7 @@ def _rows(learner: Learner, params: Any, problem: Problem, test: _Test) -> list[
     for name, shift in SHIFTS.items():
         prompts = _prompts(problem, shift, test)
         answers = in_pieces(partial(learner.predict, params), prompts, prompts.mu.n)
-        errors = query_errors(finite(answers, "model"), prompts)
+        errors = prompts.errors(finite(answers, "model"))
         for n, value, contexts, method in position_errors(errors, prompts):
             rows.append(RowOnOtherData(n, "position_rmse", value, contexts, method, name))
     return rows

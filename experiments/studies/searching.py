@@ -12,11 +12,11 @@ from jaxtyping import PRNGKeyArray
 
 from uat_jax.analysis.search import Found, Proposal, Search, State, evaluator
 from uat_jax.analysis.space import Coordinates, Probe, SearchSpace
+from uat_jax.arrays import jit
 
 from ..errors import warn
 from ..jobs.job import Job
 from ..system.caching import cached
-from ..system.compilation import jit
 from ..training.learner import Learner
 from ..training.problem import Problem
 from .base import study_key

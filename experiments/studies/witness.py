@@ -16,7 +16,7 @@ from ..figures import Canvas, Exhibit
 from ..figures.labels import series
 from ..jobs.job import Job, Table
 from ..store.view import View
-from ..training.evaluate import in_pieces, query_errors
+from ..training.evaluate import in_pieces
 from .base import questions, typical_exam
 
 _PANELS = 8  # the most witnesses that are drawn
@@ -31,7 +31,7 @@ def worst_sampled(job: Job, params: Any, allowed: Callable[[Measure], bool]) -> 
     """What gives `max_error` at the training size, among the contexts that are `allowed`."""
     examples = jax.tree.map(np.asarray, typical_exam(job).judged)
     answers = in_pieces(partial(job.learner.predict, params), examples, examples.mu.n)
-    errors = query_errors(answers, examples)
+    errors = examples.errors(answers)
     for context in np.argsort(-errors.max(1), kind="stable"):
         example = jax.tree.map(lambda leaf, row=context: leaf[row], examples)
         if allowed(example.mu):

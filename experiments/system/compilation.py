@@ -1,7 +1,6 @@
 """Less time in the compiler, which takes longer than the arithmetic of a small run."""
 
 import glob
-import os
 import re
 import warnings
 from collections.abc import Callable
@@ -16,21 +15,6 @@ from ..errors import InputError, warn
 from .files import cache_folder, require_writable
 
 _UNREADABLE = re.compile(r"Error reading persistent compilation cache entry for '(.*?)': ")
-
-_OPTIONS: dict[str, dict[str, Any]] = {
-    # This level compiles in half the time, and our programs run no slower.
-    "cpu": {"xla_backend_optimization_level": 1},
-    # Scatters and autotuned products would round differently from one command to the next.
-    "gpu": {"xla_gpu_exclude_nondeterministic_ops": True},
-}
-
-
-def jit(function: Callable[..., Any], static_argnums: tuple[int, ...] = ()) -> Any:
-    """`jax.jit` for an outermost function."""
-    flags = os.environ.get("XLA_FLAGS", "")
-    ours = _OPTIONS.get(jax.default_backend(), {})
-    options = {name: value for name, value in ours.items() if name not in flags}
-    return jax.jit(function, static_argnums=static_argnums, compiler_options=options or None)
 
 
 def one_blas_thread() -> AbstractContextManager[Any]:

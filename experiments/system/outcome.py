@@ -2,31 +2,30 @@
 
 import os
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from ..errors import DamagedFile, InputError, RunError, describe
 from . import dependencies, files
 
-# The variable in which a parent names the file for its child's error.
-ERROR_FILE = "UAT_JAX_ERROR_FILE"
+_EXPECTED = InputError, RunError, OSError
 
 
-def exit_status(command: Callable[[], int], error_file: Path | None = None) -> int:
-    """The command's own status, 1 if something failed, or 2 for bad input. A bug is raised."""
-    try:
-        return command()
-    except Exception as error:
-        broken = dependencies.diagnosis(error)
-        is_bug = not broken and not isinstance(error, InputError | RunError | OSError)
-        message = describe(error) if is_bug else broken or str(error)
-        if error_file:
-            write_error(error_file, message)
-        if is_bug or os.environ.get("HYDRA_FULL_ERROR") == "1":
-            raise
-        print(f"error: {message}", file=sys.stderr, flush=True)
-        return 2 if isinstance(error, InputError) and not broken else 1
+def failure_status(error: Exception, error_file: Path | None = None) -> int:
+    """Tells the user, and returns 2 for bad input or else 1. A bug is raised again."""
+    broken = dependencies.diagnosis(error)
+    if error_file:
+        write_error(error_file, message(error))
+    if not (broken or isinstance(error, _EXPECTED)) or os.environ.get("HYDRA_FULL_ERROR") == "1":
+        raise error
+    print(f"error: {message(error)}", file=sys.stderr, flush=True)
+    return 2 if isinstance(error, InputError) and not broken else 1
+
+
+def message(error: Exception) -> str:
+    return dependencies.diagnosis(error) or (
+        str(error) if isinstance(error, _EXPECTED) else describe(error)
+    )
 
 
 def write_error(path: Path, message: str) -> None:

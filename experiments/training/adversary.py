@@ -10,10 +10,10 @@ from jaxtyping import PRNGKeyArray
 
 from uat_jax.analysis.search import search
 from uat_jax.analysis.space import Coordinates, Probe, SearchSpace
+from uat_jax.arrays import jit
 
 from ..settings.config import Config, Queries, Replay
 from ..system.caching import cached
-from ..system.compilation import jit
 from .learner import Learner
 from .problem import ADVERSARY, Example, Problem, ask, stream
 

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 
 from uat_jax.analysis import SumOfProducts, compile_products, fit_products
 from uat_jax.analysis.construction import require_room
+from uat_jax.arrays import jit
 from uat_jax.errors import ArgumentError
 
 from ..errors import InputError, RunError
 from ..settings.config import Config, Construction, Queries
 from ..system.caching import cached
-from ..system.compilation import jit
 from .learner import Learner
 from .problem import CONSTRUCTION, Example, Problem, ask, stream
 

@@ -146,7 +146,7 @@ def evaluate(
     for n, judged, atoms, method in exams:
         answers = in_pieces(predict, judged, judged.mu.n).astype(np.float64)
         y, share = np.asarray(judged.y, np.float64), np.asarray(judged.share, np.float64)
-        errors = query_errors(answers, judged)
+        errors = judged.errors(answers)
         _require_finite(errors, n)
         if total := (share * (y**2).sum(-1)).sum():
             yield Row(n, "rel_rmse", np.sqrt((share * errors**2).sum() / total), len(y), method)
@@ -171,17 +171,11 @@ def standard_rows(
     by_position: dict[int, Row] = {}
     # A file's longer contexts give the positions that its typical ones lack.
     for n, judged, *_ in (one for one in every if typical <= one.n <= config.train.tokens):
-        errors = query_errors(in_pieces(predict, judged, judged.mu.n), judged)
+        errors = judged.errors(in_pieces(predict, judged, judged.mu.n))
         _require_finite(errors, n)
         for seen, value, contexts, method in position_errors(errors, judged):
             by_position.setdefault(seen, Row(seen, "position_rmse", value, contexts, method))
     return rows + [by_position[seen] for seen in sorted(by_position)]
-
-
-def query_errors(answers: Answers, examples: Example) -> Float[np.ndarray, "contexts m"]:
-    """‖model − target‖ at each query, in float64, and 0 at padding."""
-    differences = np.asarray(answers, np.float64) - np.asarray(examples.y, np.float64)
-    return np.where(np.asarray(examples.share) > 0, np.linalg.norm(differences, axis=-1), 0)
 
 
 def _require_finite(values: np.ndarray, n: int) -> None:
@@ -192,7 +186,7 @@ def _require_finite(values: np.ndarray, n: int) -> None:
 def lp_error(answers: Answers, exam: Exam, p: float) -> Row:
     """(mean ‖model − target‖^p)^{1/p}, over the contexts and their tokens, as the floors are."""
     share = np.asarray(exam.judged.share, np.float64)
-    errors = query_errors(answers, exam.judged)
+    errors = exam.judged.errors(answers)
     _require_finite(errors, exam.n)
     unit = errors.max() or 1  # keeps a high power in range
     value = unit * (share * (errors / unit) ** p).sum(-1).mean() ** (1 / p)

@@ -15,14 +15,13 @@ from jax.tree_util import Partial
 from jaxtyping import Float
 
 from uat_jax import InContextMap, WithTime
-from uat_jax.arrays import default_float, einsum
+from uat_jax.arrays import default_float, einsum, jit
 from uat_jax.estimators import Estimator
 from uat_jax.labels import WithoutQueryLabel
 
 from ..settings.components import Component, builder
 from ..settings.config import Config
 from ..system.caching import cached
-from ..system.compilation import jit
 from ..user.arguments import UserCode
 from ..user.function import UserFunction
 from .losses import ContextLoss, users_loss, w2

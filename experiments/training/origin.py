@@ -10,8 +10,8 @@ from ..settings import identity
 from ..settings.flat import Settings, as_text
 from ..store.rundir import RunDir
 from .learner import Learner
+from .loop import trained_params
 from .problem import Problem
-from .saving import trained_params
 
 # These may differ, since they change neither the weights' shapes nor what they mean.
 _FREE = ("model.name", "model.method", "model.source", "model.function", "model._revision_")

@@ -4,26 +4,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
-from jaxtyping import Float, Int, PRNGKeyArray, Real
+from jaxtyping import Float, Int, PRNGKeyArray
 
 from uat_jax import InContextMap, Measure, hide_labels
-from uat_jax.arrays import float64
+from uat_jax.arrays import float64, jit
 from uat_jax.capabilities import capabilities
 from uat_jax.errors import ArgumentError
+from uat_jax.maps import Example
 
 from ..data import Sampled, Source
 from ..errors import InputError
 from ..labelled import InContext, LabelTask
 from ..settings.components import Component, build, takes
 from ..settings.config import Config, Queries
-from ..system.compilation import jit
 from ..user.function import UserFunction
 
 # Separate streams of random numbers, so that no seed trains on what is evaluated.
@@ -40,36 +40,6 @@ def numerics(config: Config) -> Iterator[None]:
     floats = float64() if config.x64 else jax.enable_x64(False)
     with floats, jax.default_matmul_precision(config.precision):
         yield
-
-
-class Example(NamedTuple):
-    """A context, its queries, the target's answers, and each query's share of the error.
-
-    The queries are the points `x` at the times `t`, or else the context's `atoms`, or else all of
-    its atoms. Any leading axes are a batch.
-    """
-
-    mu: Measure
-    y: Float[Array, "m d_out"]
-    share: Float[Array, " m"]
-    x: Float[Array, "m d"] | None = None
-    t: Real[Array, " m"] | None = None
-    atoms: Int[Array, " m"] | None = None
-
-    def answer(self, f: InContextMap) -> Float[Array, "m d_out"]:
-        """What a map gives at the queries."""
-        if self.x is not None:
-            return f(self.mu, self.x, self.t)
-        return f(self.mu) if self.atoms is None else f(self.mu)[self.atoms]
-
-    def at(self, rows: Int[Array, " k"]) -> "Example":
-        """The example with only these of its queries, in equal shares."""
-        share = jnp.full(len(rows), 1 / len(rows), self.share.dtype)
-        if self.x is None:
-            atoms = rows if self.atoms is None else self.atoms[rows]
-            return Example(self.mu, self.y[rows], share, atoms=atoms)
-        t = None if self.t is None else self.t[rows]
-        return Example(self.mu, self.y[rows], share, self.x[rows], t)
 
 
 def ask(target: InContextMap, mu: Measure, key: PRNGKeyArray, queries: Queries, m: int) -> Example:

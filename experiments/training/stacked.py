@@ -17,18 +17,18 @@ from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Float, Int
 
+from uat_jax.arrays import jit
+
 from ..errors import RunError
 from ..settings.components import builder
 from ..settings.config import Config
 from ..store.checkpoints import Checkpoints
-from ..system import interrupts
-from ..system.compilation import jit
 from ..user.arguments import UserCode
 from .learner import Learner, State
+from .loop import Curve, require_finite, save_progress
 from .origin import Origin
 from .problem import Problem
-from .saving import Saver
-from .train import Curve, begin, require_finite
+from .train import begin
 
 _SOAP, _ADAM = "experiments.optimizers.soap", "experiments.optimizers.adam"
 _NUMBERS = ("learning_rate", "weight_decay", "clip", "b1", "b2")
@@ -118,64 +118,74 @@ def _with_rebase(soap: Any, rebase: bool) -> optax.GradientTransformation:
     return optax.GradientTransformation(soap.init, partial(soap.update, rebase=rebase))
 
 
-def train_together(
-    members: Sequence[Member], problem: Problem, program: Program, origin: Origin | None
-) -> dict[int, RunError]:
-    """Takes each member's checkpoint to the last step. Returns the failures, by member.
+class Stack:
+    """A `Solver` of several runs. Its checkpoints are those of runs that train alone.
 
-    The checkpoints are those of a run that trains alone, so either can go on from the other's.
+    Attributes:
+        failures: Why some members have stopped, by their places.
     """
-    begun = [
-        begin(m.config, problem, m.learner, None, m.checkpoints, origin, None) for m in members
-    ]
-    curves, steps = [curve for _, curve in begun], members[0].config.train.steps
-    savers = [Saver(m.checkpoints, m.config.train.checkpoint_seconds) for m in members]
 
-    devices = jax.devices()[: len(members)]
-    mesh = Mesh(np.array(devices), ("members",))
-    # Copies of the first members fill the last device.
-    rows = np.resize(np.arange(len(members)), len(members) + -len(members) % len(devices))
+    def __init__(
+        self, members: Sequence[Member], problem: Problem, program: Program, origin: Origin | None
+    ) -> None:
+        self._members, self._problem, self._program = members, problem, program
+        self._steps = members[0].config.train.steps
+        begun = [
+            begin(m.config, problem, m.learner, None, m.checkpoints, origin, None) for m in members
+        ]
+        self._curves = [curve for _, curve in begun]
+        self.failures: dict[int, RunError] = {}
 
-    def stack(trees: Sequence[Any]) -> Any:
-        arrays = jax.tree.map(lambda *leaves: np.stack(leaves)[rows], *trees)
-        return jax.device_put(arrays, NamedSharding(mesh, PartitionSpec("members")))
+        devices = jax.devices()[: len(members)]
+        self._mesh = Mesh(np.array(devices), ("members",))
+        # Copies of the first members fill the last device.
+        self._rows = np.resize(np.arange(len(members)), len(members) + -len(members) % len(devices))
+        self._seeds = self._stacked([np.int32(m.config.seed) for m in members])
+        self._numbers = self._stacked([free_numbers(m.config) for m in members])
+        self._next = np.array([len(curve) for curve in self._curves], np.int32)
+        self._states = self._stacked([progress[0] for progress, _ in begun])
+        self._ahead = self._start_window()
 
-    seeds = stack([np.int32(m.config.seed) for m in members])
-    numbers = stack([free_numbers(m.config) for m in members])
+    @property
+    def is_finished(self) -> bool:
+        return not self._live()
 
-    def start_window(states: State, first: np.ndarray) -> tuple[State, Array]:
-        lanes = Lanes(seeds, numbers, stack(list(first)))
-        return program.advance(mesh, states, lanes, problem.sampler_at_step)
+    def step(self) -> None:
+        live, program = self._live(), self._program
+        self._states, on_device = self._ahead
+        starts = self._next - self._next % program.period
+        self._next = np.minimum(starts + program.window, self._steps)
+        if not self.is_finished:  # The device works on while the host reads and saves.
+            self._ahead = self._start_window()
+        errors = np.asarray(on_device)
+        for i in live:
+            done = len(self._curves[i])
+            new = errors[i, done - starts[i] : self._next[i] - starts[i]]
+            try:
+                require_finite(new, done)
+            except RunError as error:
+                self.failures[i] = error
+                continue
+            self._curves[i] = np.concatenate([self._curves[i], new])
+            self._members[i].report(self._curves[i])
+            if self._next[i] == self._steps:
+                self._save(i)
 
-    failures: dict[int, RunError] = {}
-    first = np.array([len(curve) for curve in curves], np.int32)
-    live = [i for i in range(len(members)) if first[i] < steps]
-    ahead = start_window(stack([progress[0] for progress, _ in begun]), first)
-    with interrupts.held():
-        while live:
-            (states, on_device), starts = ahead, first - first % program.period
-            first = np.minimum(starts + program.window, steps)
-            if (first[live] < steps).any():  # The device works on while the host reads and saves.
-                ahead = start_window(states, first)
-            errors = np.asarray(on_device)
-            for i in live:
-                new = errors[i, len(curves[i]) - starts[i] : first[i] - starts[i]]
-                try:
-                    require_finite(new, len(curves[i]))
-                except RunError as error:
-                    failures[i] = error
-                    continue
-                curves[i] = np.concatenate([curves[i], new])
-                members[i].report(curves[i])
-            live, number = [i for i in live if i not in failures], interrupts.received()
-            for i in live:
-                if number or first[i] == steps or savers[i].is_due:
-                    savers[i].save((_member(states, i), None, None), curves[i])
-            if number:
-                raise interrupts.Interrupted(number)
-            live = [i for i in live if first[i] < steps]
-    return failures
+    def save(self) -> None:
+        for i in self._live():
+            self._save(i)
 
+    def _live(self) -> list[int]:
+        return [i for i, at in enumerate(self._next) if at < self._steps and i not in self.failures]
 
-def _member(states: State, i: int) -> State:
-    return jax.tree.map(lambda leaf: np.asarray(leaf)[i], states)
+    def _save(self, i: int) -> None:
+        state = jax.tree.map(lambda leaf: np.asarray(leaf)[i], self._states)
+        save_progress(self._members[i].checkpoints, (state, None, None), self._curves[i])
+
+    def _start_window(self) -> tuple[State, Array]:
+        lanes = Lanes(self._seeds, self._numbers, self._stacked(list(self._next)))
+        return self._program.advance(self._mesh, self._states, lanes, self._problem.sampler_at_step)
+
+    def _stacked(self, trees: Sequence[Any]) -> Any:
+        arrays = jax.tree.map(lambda *leaves: np.stack(leaves)[self._rows], *trees)
+        return jax.device_put(arrays, NamedSharding(self._mesh, PartitionSpec("members")))

@@ -1,4 +1,4 @@
-"""Training: scans of steps on the device, with checkpoints between them."""
+"""First-order training of one run."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,25 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Float
 
 from ..errors import RunError
 from ..settings.config import Config
 from ..store.checkpoints import Checkpoints
-from ..system import interrupts
 from . import constructed, processes
 from .adversary import Memory, adversary_for
 from .early_stopping import EarlyStopping, early_stopping_for
-from .evaluate import in_pieces, query_errors
+from .evaluate import in_pieces
 from .learner import Learner, State
+from .loop import Curve, require_finite, save_progress
 from .orientation import oriented_start
 from .origin import Origin
 from .problem import Example, Problem
 from .replicas import Replicas
-from .saving import Saver
-
-# Per step: the batch's RMSE before the update, and the RMS of its targets.
-Curve = Float[np.ndarray, "steps 2"]
 
 # A run has diverged if it ends with this many times the error that it began with.
 _DIVERGED = 10
@@ -39,62 +34,79 @@ def steps_per_scan(config: Config) -> int:
     return max(1, min(longest, 2**20 // tokens, config.train.steps))
 
 
-def train(
-    config: Config,
-    problem: Problem,
-    learner: Learner,
-    checkpoints: Checkpoints,
-    report: Callable[[Curve], None],
-    origin: Origin | None = None,
-) -> tuple[Any, Curve]:
-    """The trained parameters and the curve, going on from the last checkpoint if there is one.
+class FirstOrder:
+    """A `Solver`. `report` gets the curve so far after every scan of steps."""
 
-    `report` gets the curve so far after every scan. A signal ends training with a checkpoint.
-    """
-    adversary = adversary_for(config, problem, learner)
-    steps, scan, replicas = config.train.steps, steps_per_scan(config), Replicas(config)
-    memory = adversary.empty_memory() if adversary else None
-    stopping = early_stopping_for(config, problem, learner)
-    # A run that goes on from another draws the batches that would have followed.
-    fitted, skipped = stopping.fitted if stopping else problem, origin.steps if origin else 0
-    progress, curve = begin(config, fitted, learner, memory, checkpoints, origin, stopping)
-    state, memory, best = progress
-    state, saver = replicas.replicate(state), Saver(checkpoints, config.train.checkpoint_seconds)
-
-    def advance(batches: Example, count: int) -> tuple[State, Curve]:
-        after, errors = replicas.replicate(learner.advance(state, replicas.split(batches), count))
-        return after, np.asarray(errors)[:count]
-
-    with interrupts.held():
-        while len(curve) < steps:
-            step, count = len(curve), min(scan, steps - len(curve))
-            batches = fitted.batches(config, skipped + step, scan)
-            if adversary:
-                params = learner.params(replicas.local(state))
-                memory, batches = adversary.attack(params, memory, batches, config.seed, step)
-            state, errors = advance(batches, count)
-            curve = np.concatenate([curve, errors])
-            require_finite(errors, step)
-            if stopping:
-                best = stopping.better(best, learner.params(replicas.local(state)), len(curve))
-            report(curve)
-            if len(curve) < steps:
-                saver.after_scan((state, memory, best), curve)
-
-        params = learner.params(replicas.local(state))
-        # The curve never sees the last update, so one more batch judges it.
-        last = _judged(learner, params, fitted.batches(config, skipped + steps, scan))
-    require_finite(last, steps)
-    has_grown = last[0, 0] > _DIVERGED * max(curve[0, 0], last[0, 1])
-    if has_grown and not config.train.has_users_loss:  # A cross-entropy wants the RMSE to grow.
-        raise RunError(
-            f"diverged: the error grew from {curve[0, 0]:.3g} to {last[0, 0]:.3g}. "
-            "Lower optimizer.learning_rate."
+    def __init__(
+        self,
+        config: Config,
+        problem: Problem,
+        learner: Learner,
+        checkpoints: Checkpoints,
+        report: Callable[[Curve], None],
+        origin: Origin | None = None,
+    ) -> None:
+        self._config, self._learner = config, learner
+        self._checkpoints, self._report = checkpoints, report
+        self._adversary = adversary_for(config, problem, learner)
+        self._stopping = stopping = early_stopping_for(config, problem, learner)
+        self._fitted = stopping.fitted if stopping else problem
+        # A run that goes on from another draws the batches that would have followed.
+        self._skipped = origin.steps if origin else 0
+        self._replicas = Replicas(config)
+        memory = self._adversary.empty_memory() if self._adversary else None
+        (state, self._memory, self._best), self._curve = begin(
+            config, self._fitted, learner, memory, checkpoints, origin, stopping
         )
-    if stopping:
-        kept = f"of step {best.step}" if best.step else "that it began with"
+        self._state = self._replicas.replicate(state)
+
+    @property
+    def is_finished(self) -> bool:
+        return len(self._curve) >= self._config.train.steps
+
+    def step(self) -> None:
+        config, replicas, done = self._config, self._replicas, len(self._curve)
+        count, batches = min(steps_per_scan(config), config.train.steps - done), self._batches()
+        if self._adversary:
+            self._memory, batches = self._adversary.attack(
+                self._params(), self._memory, batches, config.seed, done
+            )
+        advanced = self._learner.advance(self._state, replicas.split(batches), count)
+        self._state, errors = replicas.replicate(advanced)
+        self._curve = np.concatenate([self._curve, np.asarray(errors)[:count]])
+        require_finite(self._curve[done:], done)
+        if self._stopping:
+            self._best = self._stopping.better(self._best, self._params(), len(self._curve))
+        self._report(self._curve)
+
+    def save(self) -> None:
+        save_progress(self._checkpoints, (self._state, self._memory, self._best), self._curve)
+
+    def result(self) -> tuple[Any, Curve]:
+        """The trained parameters and the curve. Raises a RunError if the run has diverged."""
+        params, curve = self._params(), self._curve
+        # The curve never sees the last update, so one more batch judges it.
+        last = _judged(self._learner, params, self._batches())
+        require_finite(last, len(curve))
+        has_grown = last[0, 0] > _DIVERGED * max(curve[0, 0], last[0, 1])
+        # A cross-entropy wants the RMSE to grow.
+        if has_grown and not self._config.train.has_users_loss:
+            raise RunError(
+                f"diverged: the error grew from {curve[0, 0]:.3g} to {last[0, 0]:.3g}. "
+                "Lower optimizer.learning_rate."
+            )
+        if not self._stopping:
+            return params, curve
+        kept = f"of step {self._best.step}" if self._best.step else "that it began with"
         print(f"the run keeps the weights {kept}, which validate best", flush=True)
-    return best.params if stopping else params, curve
+        return self._best.params, curve
+
+    def _params(self) -> Any:
+        return self._learner.params(self._replicas.local(self._state))
+
+    def _batches(self) -> Example:
+        first = self._skipped + len(self._curve)
+        return self._fitted.batches(self._config, first, steps_per_scan(self._config))
 
 
 def _judged(learner: Learner, params: Any, batches: Example) -> Curve:
@@ -102,7 +114,7 @@ def _judged(learner: Learner, params: Any, batches: Example) -> Curve:
     batch = jax.tree.map(lambda leaf: np.asarray(leaf)[0], batches)
     answers = in_pieces(partial(learner.predict, params), batch, batch.mu.n)
     with np.errstate(all="ignore"):
-        errors = np.stack([query_errors(guess, batch) for guess in (answers, 0 * batch.y)])
+        errors = np.stack([batch.errors(guess) for guess in (answers, 0 * batch.y)])
         return np.sqrt((batch.share * errors**2).sum(-1).mean(-1))[None]
 
 
@@ -132,13 +144,3 @@ def begin(
     if config.train.init == "construction":
         constructed.write_into(model, config, problem)
     return starting_at(origin.params(learner) if origin else nnx.state(model)), np.zeros((0, 2))
-
-
-def require_finite(curve: Curve, first_step: int) -> None:
-    is_finite = np.isfinite(curve).all(1)
-    if is_finite.all():
-        return
-    (error, target_size), step = curve[is_finite.argmin()], first_step + is_finite.argmin()
-    if not np.isfinite(target_size):
-        raise RunError(f"the target or the data is not finite at step {step}.")
-    raise RunError(f"diverged: the loss is {error} at step {step}. Lower optimizer.learning_rate.")

@@ -139,9 +139,17 @@ def test_steps_that_do_harm_leave_the_model_as_it_was(x64):
     assert jax.tree.all(jax.tree.map(np.array_equal, nnx.state(refined), nnx.state(student)))
 
 
-def test_float32_is_refused():
-    with pytest.raises(ArgumentError, match="enable_x64"):
-        refine(small(0), targets.Center(), contexts.Generated(), key=KEY)
+def test_the_best_start_goes_on_and_float32_stays():
+    teacher, sample = small(0), contexts.Generated()
+    starts = [small(2), shaken(teacher, 1e-3)]
+    refined = refine(small(1), teacher, sample, key=KEY, steps=200, starts=starts, domain_share=0.5)
+    assert rmse(refined, teacher) < 1e-4
+    assert {leaf.dtype for leaf in jax.tree.leaves(nnx.state(refined))} == {np.dtype("float32")}
+    with pytest.raises(ArgumentError, match="kind and size"):
+        refine(small(1), teacher, sample, key=KEY, starts=[small(0, depth=2)])
+
+
+def test_least_squares_refuses_float32():
     with pytest.raises(ArgumentError, match="enable_x64"):
         least_squares(lambda p, x: p - x, 0.0, np.ones(2))
 

@@ -1,24 +1,27 @@
 """Gauss–Newton on an in-context map."""
 
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jax import Array
-from jax.flatten_util import ravel_pytree
-from jaxtyping import Float, PRNGKeyArray
+from jax.tree_util import Partial
+from jaxtyping import PRNGKeyArray
 
-from ..arrays import require_positive
+from ..arrays import default_float, jit, require_positive
 from ..contexts import Sampler
-from ..maps import InContextMap
-from ..measure import Measure
-from .gauss_newton import Pace, State, in_float64, require_float64, step
+from ..errors import ArgumentError
+from ..maps import Example, InContextMap
+from . import schedule
+from .batches import Batches, Layout
+from .gauss_newton import Pace, in_float64
+from .refiner import Refiner
+from .stepper import Stepper
 
 Model = TypeVar("Model", bound=nnx.Module)
 
-_VALIDATION_CONTEXTS = 256
-_VALIDATE_EVERY = 100  # steps
+_VALIDATION_CONTEXTS = 512
 
 
 def refine(
@@ -31,8 +34,10 @@ def refine(
     steps: int = 2000,
     batch_size: int = 128,
     pace: Pace | None = None,
+    starts: Sequence[Model] = (),
+    domain_share: float = 0,
 ) -> Model:
-    """A copy of the model, fitted to the target by Gauss–Newton steps. Needs float64.
+    """A copy of the model, fitted to the target by Gauss–Newton steps, as the runner does it.
 
     Each step fits one atom, drawn by its mass, of each of `batch_size` new contexts. The result is
     the iterate with the least error on other contexts, which may be the model as it came.
@@ -43,12 +48,15 @@ def refine(
         sample: Draws a context, as `sample(key, n)`.
         key: Fixes the contexts.
         n: The atoms of a context. A step's cost grows with it.
-        steps: The length of the schedule.
+        steps: Those of all the starts and rounds together.
         batch_size: The contexts of a step.
-        pace: How boldly to step.
+        pace: How boldly to step. By default, two paces are tried, and the better one goes on.
+        starts: Other models of the same kind and size, which compete with `model` at first.
+        domain_share: The share of a batch that is drawn from all of Ω, and near the model's worst
+            contexts, in place of the sampler's. It keeps the worst error low.
 
     Returns:
-        The refined model, with parameters in float64.
+        The refined model. Under `jax.enable_x64` its parameters are in float64.
 
     Example:
         >>> import jax
@@ -61,39 +69,41 @@ def refine(
         ...     print(jax.jit(model)(Measure([[-0.5], [0.25]])).round(3).tolist())
         [[-0.375], [0.375]]
     """
-    require_float64()
     require_positive(n=n, steps=steps, batch_size=batch_size)
+    if not 0 <= domain_share < 1:
+        raise ArgumentError(f"domain_share must lie in [0, 1), got {domain_share}.")
     graph, params, *rest = nnx.split(model, nnx.Param, ...)
-    position, unravel = ravel_pytree(in_float64(params))
+    others = [nnx.state(start, nnx.Param) for start in starts]
+    if any(jax.tree.map(jnp.shape, other) != jax.tree.map(jnp.shape, params) for other in others):
+        raise ArgumentError("Each of the starts must be of the model's kind and size.")
+    is_float64 = default_float() == jnp.float64
+    params = in_float64(params) if is_float64 else params
+
+    def merged(params: Any) -> Any:
+        return nnx.merge(graph, params, *rest, copy=True)
+
+    def at_all_atoms(key: PRNGKeyArray) -> Example:
+        mu = sample(key, n)
+        return Example(mu, target(mu), mu.probabilities)
+
+    def predict(params: Any, batch: Example) -> jax.Array:
+        return jax.vmap(lambda example: example.answer(merged(params)))(batch)
+
     fitting_key, validation_key = jax.random.split(key)
-
-    def errors(params: Any, mu: Measure) -> Float[Array, "n d_out"]:
-        differences = nnx.merge(graph, params, *rest, copy=True)(mu) - target(mu)
-        return jnp.where(mu.weights[:, None] > 0, differences, 0)
-
-    def residual(params: Any, key: PRNGKeyArray) -> Float[Array, " d_out"]:
-        context_key, atom_key = jax.random.split(key)
-        mu = sample(context_key, n)
-        return errors(params, mu)[jax.random.choice(atom_key, mu.n, p=mu.probabilities)]
-
-    def validate(position: Array) -> Float[Array, ""]:
-        def square(key: PRNGKeyArray) -> Array:
-            mu = sample(key, n)
-            return (mu.probabilities * (errors(unravel(position), mu) ** 2).sum(1)).sum()
-
-        return jax.vmap(square)(jax.random.split(validation_key, _VALIDATION_CONTEXTS)).mean()
-
-    def advance(i: Array, state: State) -> State:
-        keys = jax.random.split(jax.random.fold_in(fitting_key, i), batch_size)
-        return step(residual, unravel, state, keys, pace or Pace(), i / steps)[0]
-
-    def validate_and_advance(state: State, first: Array) -> tuple[State, tuple[Array, Array]]:
-        last = jnp.minimum(first + _VALIDATE_EVERY, steps)
-        after = jax.lax.fori_loop(first, last, advance, state)
-        return after, (state.position, validate(state.position))
-
-    # The last round takes no step, and validates the last iterate.
-    firsts = jnp.arange(0, steps + _VALIDATE_EVERY, _VALIDATE_EVERY)
-    positions, squares = jax.lax.scan(validate_and_advance, State.at(position), firsts)[1]
-    best = jnp.argmin(jnp.where(jnp.isnan(squares), jnp.inf, squares))
-    return nnx.merge(graph, unravel(positions[best]), *rest, copy=True)
+    validation = jit(jax.vmap(at_all_atoms))(jax.random.split(validation_key, _VALIDATION_CONTEXTS))
+    d, masked = validation.mu.d, validation.mu.times is not None
+    layout = Layout.of(batch_size, n, domain_share)
+    refiner = Refiner(
+        Stepper(merged, params),
+        Batches(target, Partial(lambda key, n: sample(key, n)), d, masked, layout),
+        schedule.legs(steps, range(len(others))),
+        key=fitting_key,
+        paces=dict.fromkeys(schedule.PACES, pace) if pace else schedule.paces(is_float64),
+        start=lambda number: others[int(number)],
+        predict=jit(predict),
+        validation=jax.device_get(validation),
+    )
+    progress = refiner.init(params)
+    while not refiner.is_finished(progress):
+        progress = refiner.step(progress)
+    return merged(jax.tree.map(jnp.asarray, refiner.best(progress)))

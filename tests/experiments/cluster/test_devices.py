@@ -20,7 +20,7 @@ ARGUMENTS = "train.steps=250", "error_figures=false"
 # A signal after the first 100 steps of one seed.
 SIGNAL = """
 import signal
-from experiments import execute
+from experiments.jobs import execute
 
 def signalled(job, checkpoints, report, train=execute.train):
     send = lambda curve: job.config.seed == {seed} and signal.raise_signal(signal.SIGTERM)

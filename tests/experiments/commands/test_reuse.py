@@ -8,10 +8,10 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from experiments.refinement.plan import legs
 
 import experiments
 from experiments.jobs import plan
-from experiments.refinement.plan import legs
 from experiments.reporting.comparisons import comparisons
 from experiments.run import main
 from experiments.settings import sweep

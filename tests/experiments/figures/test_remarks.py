@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from experiments.refinement import stepper
-from experiments.reporting import claims
+from experiments.reporting import page
 from experiments.reporting.convergence import assess
 from experiments.studies.base import rates
 from tests.commands import run
+from uat_jax.refinement import stepper
 
 
 def captions(folder):
@@ -56,7 +56,9 @@ def test_a_sweep_that_loses_its_refinement_says_so_everywhere(tmp_path):
     assert set(run(folder, *arguments).note) == {"not refined"}
     assert set(pd.read_csv(folder / "summary.csv").note) == {"not refined"}
     assert all("not refined, since" in str(text) for text in captions(folder).values())
-    assert "2 of 2 runs had no refinement, which did not apply." in claims.answer(folder)
+    page.record(folder, "a command", "", None)
+    page.write(tmp_path)
+    assert "not refined, since" in (tmp_path / "index.html").read_text()
     assert len(pd.read_csv(folder / "tables" / "convergence.csv").status) == 2
     assert run(folder, "refine=none", "model.mlp_dim=4,32", "error_figures=false").note.isna().all()
 

@@ -12,6 +12,7 @@ import pytest
 import experiments
 from experiments.errors import InputError
 from experiments.jobs import execute, plan
+from experiments.jobs.progress import Display
 from experiments.run import main
 from experiments.settings import sweep
 from experiments.store.rundir import RunDir
@@ -133,7 +134,7 @@ def test_a_run_that_another_process_holds_is_waited_for(finished, tmp_path, monk
     monkeypatch.setattr(execute, "train", no_training)
     (job,) = plan.plan(sweep.expand([*TINY, "train.steps=250", f"output_dir={tmp_path}"]))
     outcome = []
-    worker = threading.Thread(target=lambda: outcome.append(execute.execute(job, "")))
+    worker = threading.Thread(target=lambda: outcome.append(execute.execute(job, "", Display(1))))
     with RunDir(job.run.path).locked():
         worker.start()
         worker.join(1)

@@ -11,7 +11,7 @@ from flax import nnx
 
 from experiments.cluster.schedule import units_of
 from experiments.jobs import plan, stacking
-from experiments.jobs.meter import Meter
+from experiments.jobs.progress import Meter
 from experiments.settings import sweep
 from experiments.system import compilation
 from experiments.training import stacked
@@ -69,7 +69,7 @@ def test_a_stack_takes_up_runs_at_different_steps(alone, tmp_path, monkeypatch, 
 
 KILL = """
 import os
-from experiments.jobs.meter import Meter
+from experiments.jobs.progress import Meter
 Meter.show = lambda self, step, _: step == 130 and os.kill(os.getpid(), 9)
 """
 

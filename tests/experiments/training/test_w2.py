@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from experiments.jobs import plan
+from experiments.jobs.execute import train
 from experiments.jobs.labels import warn_of_losses
 from experiments.settings import sweep
 from experiments.training import orientation
-from experiments.training.train import train
 from tests.commands import TINY
 
 
@@ -31,7 +31,7 @@ def test_a_map_and_its_mirror_image_are_learned_from_shuffled_answers(job, sign,
             return drawn._replace(y=reorder(sign * np.asarray(drawn.y)))
 
         monkeypatch.setattr(job.problem, "batches", batches)
-        params, _ = train(job.config, job.problem, job.learner, job.run.checkpoints, len)
+        params, _ = train(job, job.run.checkpoints, len)
         return job.learner.predict(params, unseen)
 
     shuffled = answers_after_training(lambda y: rng.permuted(y, axis=2))

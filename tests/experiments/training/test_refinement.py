@@ -10,10 +10,10 @@ import pytest
 
 from experiments.jobs import execute
 from experiments.jobs.tracking import Tracker
-from experiments.refinement import stepper
 from experiments.run import main
 from experiments.store.rundir import RunDir
 from tests.commands import run
+from uat_jax.refinement import stepper
 
 pytestmark = pytest.mark.slow
 

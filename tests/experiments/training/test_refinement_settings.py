@@ -7,12 +7,20 @@ from flax import nnx
 
 from experiments.errors import InputError
 from experiments.jobs.plan import plan
-from experiments.refinement.examples import examples_for, layout_for, validation_examples
-from experiments.refinement.plan import PACES, legs, total_steps
-from experiments.refinement.stepper import at_rest, stepper_for
 from experiments.settings import sweep
 from experiments.settings.intervals import Search
+from experiments.training.refinement import (
+    batches_for,
+    layout_for,
+    stepper_for,
+    total_steps,
+    validation_examples,
+)
 from tests.commands import TINY, run
+from uat_jax.refinement.schedule import PACES, legs
+from uat_jax.refinement.stepper import at_rest
+
+KEY = jax.random.key(0)
 
 
 def job_for(*arguments):
@@ -21,7 +29,7 @@ def job_for(*arguments):
 
 
 def examples_of(job):
-    return examples_for(job.problem, layout_for(job.config, job.problem, job.learner))
+    return batches_for(job.problem, layout_for(job.config, job.problem, job.learner), "atoms")
 
 
 @pytest.mark.parametrize(
@@ -140,7 +148,7 @@ def test_the_legs_share_the_steps_and_a_baseline_gets_more_work_than_depth_4():
     work = {}
     for job in jobs:
         parameters = job.learner.parameters
-        steps = sum(leg.steps for leg in legs(job.config, parameters))
+        steps = sum(leg.steps for leg in legs(total_steps(job.config, parameters), range(5)))
         assert steps == pytest.approx(total_steps(job.config, parameters), abs=5)
         work[job.config.model["name"]] = steps * parameters
     assert min(work["mlp"], work["deepsets"]) > 3 * work["transformer"]
@@ -161,7 +169,7 @@ def test_a_file_is_fitted_and_validated_on_separate_training_contexts(tmp_path):
     fitted, validated, reported = (
         set(np.unique(examples.mu.points))
         for examples in (
-            examples_of(job).batches(0, 0, None)[0],
+            examples_of(job).draw(KEY, 0, None)[0],
             validation_examples(job.config, job.problem),
             job.exams[0].atoms,
         )
@@ -175,7 +183,7 @@ def test_training_returns_to_the_hardest_contexts():
         job_for("refine=gauss_newton", "data=generated", "refine.batch_size=128")
     )
     near = examples.layout.from_domain // 4
-    batches, places = examples.batches(0, 0, examples.first_hard(0))
+    batches, places = examples.draw(KEY, 0, examples.first_hard(KEY))
     assert np.abs(batches.mu.points).max() <= 1
 
     def in_the_corner(batches):
@@ -183,13 +191,13 @@ def test_training_returns_to_the_hardest_contexts():
 
     hard = examples.hardest(places, in_the_corner(batches).astype(float))
     assert in_the_corner(batches)[:, :near].mean() < 0.3
-    assert in_the_corner(examples.batches(0, 100, hard)[0])[:, :near].mean() > 0.7
+    assert in_the_corner(examples.draw(KEY, 100, hard)[0])[:, :near].mean() > 0.7
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_steps_lower_for_accelerators(platform):
     job = job_for("refine=gauss_newton", "masked=true")
-    stepper, batches = stepper_for(job.learner), examples_of(job).batches(0, 0, None)[0]
+    stepper, batches = stepper_for(job.learner), examples_of(job).draw(KEY, 0, None)[0]
     state = at_rest(stepper.position(nnx.state(job.learner.untrained(0))))
     with jax.enable_x64(True):
         export = jax.export.export(jax.jit(stepper.scan.__wrapped__), platforms=[platform])

@@ -8,13 +8,12 @@ import pandas as pd
 import psutil
 import pytest
 
-from experiments.cluster import crew, local
-from experiments.cluster.schedule import SharedSchedule, units_of
+from experiments.cluster import local, schedule
+from experiments.cluster.schedule import Schedule, units_of
 from experiments.errors import InputError
 from experiments.jobs import plan, preflight
-from experiments.jobs.meter import Meter
+from experiments.jobs.progress import Meter
 from experiments.settings import sweep
-from experiments.store import grouping
 from experiments.system import machine
 from tests.children import finish, start, wait_for
 from tests.commands import TINY, run
@@ -32,14 +31,11 @@ def test_first_seeds_come_first_and_a_grown_model_after_its_parent(tmp_path):
         return [(units[i][0].config.model["depth"], units[i][0].config.seed) for i in indices]
 
     assert names(range(6)) == [(2, 5), (4, 5), (8, 5), (2, 1), (4, 1), (8, 1)]
-    one, other = (
-        SharedSchedule(tmp_path, jobs, units, grouping.titles(jobs), False)._turns() for _ in "ab"
-    )
-    assert names([next(one), next(other)]) == [(4, 5), (2, 5)]
-    (tmp_path / "ended-1").touch()
-    assert names([next(one), next(other)]) == [(8, 5), (2, 1)]
-    assert names(other) == [(4, 1), (8, 1)]
-    assert not list(one)
+    order = Schedule(jobs, units)
+    assert names(map(order.take, "ab")) == [(4, 5), (2, 5)]
+    assert not order.end(1)
+    assert names(map(order.take, "abbb")) == [(8, 5), (2, 1), (4, 1), (8, 1)]
+    assert (order.free, order.end(0), order.end(2), order.end(3)) == (set(), False, True, False)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +52,7 @@ def test_the_workers_fit_the_cores_and_the_memory(monkeypatch, n_jobs, runs, fre
     monkeypatch.setattr(machine, "cores", lambda: 8)
     monkeypatch.setattr(machine, "own_bytes", lambda: GIB // 2)
     monkeypatch.setattr(machine, "free_bytes", lambda: free * GIB)
-    assert crew.size(n_jobs, runs, run_bytes=GIB) == expected
+    assert schedule.worker_count(n_jobs, runs, run_bytes=GIB) == expected
 
 
 @pytest.mark.parametrize(
@@ -77,7 +73,7 @@ def test_each_of_four_gpus_gets_a_worker_unless_a_run_has_use_for_all(
             raise InputError("too large")
         return 0
 
-    def assembled(_, count):
+    def worker_count(count, *_):
         raise SystemExit(count)
 
     jobs = plan.plan(sweep.expand([*TINY, *arguments, f"output_dir={tmp_path}"]))
@@ -85,9 +81,9 @@ def test_each_of_four_gpus_gets_a_worker_unless_a_run_has_use_for_all(
     for name in ("device_count", "local_device_count"):
         monkeypatch.setattr(jax, name, lambda: 4)
     monkeypatch.setattr(preflight, "check_settings", check_settings)
-    monkeypatch.setattr(crew, "assembled", assembled)
+    monkeypatch.setattr(schedule, "worker_count", worker_count)
     with pytest.raises(SystemExit) as stop:
-        local.carry_out(jobs, "auto")
+        local.run(jobs, "auto")
     assert stop.value.code == workers
 
 
@@ -119,7 +115,7 @@ def test_the_libraries_variables_are_set_before_they_start(tmp_path):
 
 def test_each_worker_gets_a_gpu_of_those_that_are_visible(monkeypatch):
     def given():
-        return [crew.gpu_variables(i, gpus=2)["CUDA_VISIBLE_DEVICES"] for i in range(3)]
+        return [schedule.gpu_variables(i, gpus=2)["CUDA_VISIBLE_DEVICES"] for i in range(3)]
 
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     assert given() == ["0", "1", "0"]
@@ -172,15 +168,30 @@ def test_no_worker_outlives_the_command_and_each_saves(tmp_path, number):
     command = start(tmp_path, *endless, prelude=heed)
     try:
         wait_for(lambda: len(list(tmp_path.glob("runs/*/manifest.json"))) == 2)
-        (helper,) = psutil.Process(command.pid).children()
-        used = helper.cpu_times().user
-        wait_for(lambda: helper.cpu_times().user > used + 4)  # by when it trains
+        children = psutil.Process(command.pid).children()
+        busy = max(children, key=lambda child: child.cpu_times().user)
+        used = busy.cpu_times().user
+        wait_for(lambda: busy.cpu_times().user > used + 4)  # by when it trains
         command.send_signal(number)
     finally:
         finish(command, status=130 if number == signal.SIGINT else -9)
-    if number == signal.SIGKILL:
-        wait_for(lambda: not helper.is_running() or helper.status() == psutil.STATUS_ZOMBIE)
-    else:
-        assert not helper.is_running()
-    saved = list(tmp_path.glob("runs/*/checkpoints/step-*"))
-    assert len(saved) == (2 if number == signal.SIGINT else 1)
+    wait_for(lambda: all(not c.is_running() or c.status() == "zombie" for c in children))
+    assert len(list(tmp_path.glob("runs/*/checkpoints/step-*"))) == 2
+
+
+KILLER = """import os
+from experiments.jobs.progress import Meter
+Meter.show = lambda self, *_: self._job.config.seed or os.kill(os.getpid(), 9)
+def f(mu, x):
+    return x
+"""
+
+
+@pytest.mark.slow
+def test_a_worker_that_dies_costs_only_its_own_run(tmp_path):
+    (tmp_path / "mine.py").write_text(KILLER)
+    target = "target=custom", f"target.function={tmp_path}/mine.py:f"
+    arguments = "seed=0,1,2", "cluster.n_jobs=2", "error_figures=false"
+    (printed,) = finish(start(tmp_path, *target, *arguments), status=1)
+    assert "FAILED, its process ended abruptly" in printed
+    assert set(pd.read_csv(tmp_path / "results.csv").seed) == {1, 2}

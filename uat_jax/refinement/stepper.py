@@ -1,24 +1,20 @@
-"""A model's Gauss–Newton steps and its starts, as compiled functions of one vector of weights."""
+"""A model's Gauss–Newton steps, as compiled functions of one vector of weights."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from jax import Array
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Float
 
-from uat_jax.arrays import float64
-from uat_jax.refinement import Pace, gauss_newton, spread
-from uat_jax.refinement.gauss_newton import State, in_float64
-
-from ..system.caching import cached
-from ..system.compilation import jit
-from ..training.learner import Learner
-from ..training.problem import REFINEMENT, Example, stream
-from .plan import PACES
+from ..arrays import float64, jit
+from ..maps import Example, InContextMap
+from . import gauss_newton
+from .gauss_newton import Pace, State, in_float64
+from .schedule import PACES
 
 Position = Float[np.ndarray, " parameters"]
 
@@ -27,28 +23,27 @@ _TOKENS_AT_ONCE = 4096
 
 
 class Stepper:
-    """Steps are in float64 whatever the run's float type, so their state stays on the host."""
+    """Steps are in float64 whatever the model's float type, so their state stays on the host.
 
-    def __init__(self, learner: Learner) -> None:
-        self._learner = learner
+    Args:
+        model: Makes the map of some parameters.
+        shapes: The parameters' shapes and float types.
+    """
+
+    def __init__(self, model: Callable[[Any], InContextMap], shapes: Any) -> None:
+        self._model, self._shapes = model, shapes
         self.scan = jit(self._scan)
 
     def position(self, params: Any) -> Position:
         return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(params)], dtype=float)
 
     def params(self, position: Position) -> Any:
-        """The parameters, rounded to the run's float type."""
-        shapes, structure = jax.tree.flatten(self._learner.shapes)
+        """The parameters, rounded to the model's float type."""
+        shapes, structure = jax.tree.flatten(self._shapes)
         parts = np.split(position, np.cumsum([shape.size for shape in shapes])[:-1])
         pairs = zip(parts, shapes, strict=True)
         leaves = [part.reshape(like.shape).astype(like.dtype) for part, like in pairs]
         return jax.tree.unflatten(structure, leaves)
-
-    def untrained(self, seed: int, number: int) -> nnx.Module:
-        """The seed's new start of that number."""
-        # Steps count up from 0 in this stream, so the starts count down from its end.
-        rngs = nnx.Rngs(jax.random.fold_in(stream(seed, REFINEMENT), 2**31 - 1 - number))
-        return spread(self._learner.make(rngs), rngs)
 
     def advance(
         self, state: State, batches: Example, pace: Pace, first: int, count: int, steps: int
@@ -68,12 +63,12 @@ class Stepper:
     def _scan(
         self, state: State, batches: Example, pace: Pace, first: Array, count: Array, steps: Array
     ) -> tuple[State, Float[Array, "steps examples"]]:
-        zeros = jax.tree.map(lambda like: jnp.zeros(like.shape, float), self._learner.shapes)
+        zeros = jax.tree.map(lambda like: jnp.zeros(like.shape, float), self._shapes)
         unravel, batches = ravel_pytree(zeros)[1], in_float64(batches)
         at_once = max(1, _TOKENS_AT_ONCE // batches.mu.n)
 
         def residual(params: Any, example: Example) -> Float[Array, "1 d_out"]:
-            return example.answer(self._learner.model(params)) - example.y
+            return example.answer(self._model(params)) - example.y
 
         def step(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
             batch, progress = jax.tree.map(lambda leaf: leaf[i], batches), (first + i) / steps
@@ -82,9 +77,6 @@ class Stepper:
             return state, carry[1].at[i].set(squares)
 
         return jax.lax.fori_loop(0, count, step, (state, jnp.zeros(batches.y.shape[:2])))
-
-
-stepper_for = cached(Stepper)
 
 
 def _on_the_host(batches: Example) -> Example:

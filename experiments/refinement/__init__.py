@@ -1,1 +1,0 @@
-"""`refine=gauss_newton`: the stage after first-order training."""
