@@ -26,8 +26,8 @@ from experiments.jobs.execute import train
 from experiments.optimizers import warmup_then_decay
 from experiments.settings import sweep
 from experiments.store.checkpoints import Checkpoints
+from experiments.training.first_order import steps_per_scan
 from experiments.training.problem import Example
-from experiments.training.train import steps_per_scan
 
 
 def jobs_for(seeds: int, *overrides: str) -> list[plan.Job]:
@@ -52,7 +52,7 @@ def ours(job: plan.Job) -> tuple[float, float]:
         start = time.perf_counter()
         params, _ = train(job, Checkpoints(Path(folder)), lambda _: None)
         seconds = time.perf_counter() - start
-    examples = job.exams[0].judged
+    examples = job.eval_sets[0].judged
     return seconds, rel_rmse(job.learner.predict(params, examples), examples)
 
 
@@ -116,7 +116,7 @@ def pytorch(job: plan.Job, steps: int, rate: float) -> tuple[float, float]:
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
             optimizer.step()
         seconds += time.perf_counter() - start
-    examples = job.exams[0].judged
+    examples = job.eval_sets[0].judged
     with torch.no_grad():
         return seconds, rel_rmse(model(*as_tensors(examples)[:2]), examples)
 

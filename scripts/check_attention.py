@@ -16,12 +16,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from uat_jax import attend
-from uat_jax.integral import cudnn, fused
+from uat_jax.integral import fused
 from uat_jax.integral.attend import METHODS
 
 
 def both_passes(method: str, masked: bool, weights: Any, g: Any, q: Any, k: Any, v: Any) -> Any:
-    """A batch of queries shares its keys, which cuDNN's own batching rule does not allow."""
+    """A batch of queries shares its keys."""
     times = np.arange(len(k)) if masked else None
     one = partial(attend, weights=weights, query_times=times, key_times=times, method=method)
     out, pull = jax.vjp(jax.vmap(one, (0, None, None)), q, k, v)
@@ -35,8 +35,7 @@ def error_of(method: str, tokens: int, size: int, dtype: Any) -> float:
     rng = np.random.default_rng(0)
     shapes = 2 * [(2, tokens, 2, size)] + 2 * [(tokens, 2, size)]
     arrays = [rng.normal(size=shape).astype(dtype) for shape in shapes]
-    # cuDNN takes no weights.
-    weights = rng.uniform(0.5, 2, tokens).astype(dtype) if dtype == np.float32 else None
+    weights = rng.uniform(0.5, 2, tokens).astype(dtype)
     errors = []
     for masked in (False, True):
         found = jax.jit(partial(both_passes, method, masked))(weights, *arrays)
@@ -56,7 +55,7 @@ def main() -> None:
         for method in METHODS
         if method != "fused" or can_fuse
     ]
-    half = f"`auto` in bfloat16, {'with' if cudnn.available() else 'without'} cuDNN"
+    half = "`auto` in bfloat16"
     rows = []
     for name, method, size, dtype, allowed in [*cases, (half, "auto", 16, jnp.bfloat16, 3e-2)]:
         try:

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from experiments.datafiles.encoding import decode
+from experiments.datafiles.read import decode
 from experiments.errors import InputError, describe, warn
 from experiments.figures import Canvas, Exhibit, publish
 from experiments.store import results

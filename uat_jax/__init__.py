@@ -17,6 +17,7 @@ from .baselines import ContextFreeMLP, DeepSets, PooledMLP
 from .integral import Sharded, attend
 from .labels import hide_labels
 from .laws import causality_violations, law_violations
+from .layers.wide import WideBlock
 from .maps import InContextMap, WithTime, causal, compose, push_forward, tokenwise
 from .measure import Measure, stack
 from .refinement import refine
@@ -24,7 +25,6 @@ from .set_transformer import SetTransformer
 from .transformer import MeasureTransformer
 from .transport import Distance, wasserstein
 from .universality import check_pattern
-from .wide import WideBlock
 
 __all__ = [
     "ContextFreeMLP",

@@ -7,11 +7,11 @@ from flax import nnx
 
 from .arrays import require_positive
 from .errors import ArgumentError
-from .feedforward import MLP
+from .layers.feedforward import MLP
+from .layers.pooling import POOLINGS
 from .maps import Outputs, Points, Times, resolve_queries
 from .measure import Measure
 from .moments import mean
-from .pooling import POOLINGS
 
 
 class ContextFreeMLP(nnx.Module):

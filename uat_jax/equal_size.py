@@ -15,8 +15,8 @@ import jax
 from flax import nnx
 
 from .errors import ArgumentError
+from .layers.wide import WideBlock
 from .transformer import MeasureTransformer
-from .wide import WideBlock
 
 
 def wide(

@@ -18,8 +18,8 @@ from jaxtyping import Float
 
 from .arrays import divide, einsum, require_positive
 from .errors import ArgumentError
-from .gram_schmidt import Regression, least_norm
-from .lars import lasso
+from .linear_fits.gram_schmidt import Regression, least_norm
+from .linear_fits.lars import lasso
 from .maps import Outputs, Points, Times, causal, resolve_queries
 from .measure import Measure
 

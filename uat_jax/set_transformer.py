@@ -7,8 +7,8 @@ from flax import nnx
 from .arrays import initial_weights, require_positive
 from .attention import MeasureAttention
 from .errors import ArgumentError
-from .feedforward import Affine
 from .integral import Sharded
+from .layers.feedforward import Affine
 from .maps import Outputs, Points, Times, push_forward, resolve_queries
 from .measure import Measure
 

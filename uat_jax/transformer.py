@@ -14,9 +14,9 @@ from .arrays import default_float, require_positive
 from .attention import MeasureAttention
 from .attention.mixer import Mixer, MixerFactory, PositionalMixer, build_mixer, check_sequence
 from .errors import ArgumentError
-from .experts import MixtureOfExperts
-from .feedforward import MLP, Affine
 from .integral import Sharded
+from .layers.experts import MixtureOfExperts
+from .layers.feedforward import MLP, Affine
 from .maps import InContextMap, Outputs, Points, Times, apply_in_turn, resolve_queries, tokenwise
 from .measure import Measure
 

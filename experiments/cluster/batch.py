@@ -8,7 +8,7 @@ from typing import Any
 from ..errors import InputError
 from ..jobs.job import Job
 from ..jobs.plan import Relocate, plan
-from ..jobs.requirements import check_device
+from ..jobs.preflight import check_device
 from ..settings.config import Config
 from ..settings.flat import canonical
 from ..settings.intervals import Search

@@ -23,7 +23,7 @@ from ..store import grouping, status
 from ..system.compilation import keep_cache
 from ..system.pool import Pool
 from ..training import processes
-from ..training.processes import lead
+from ..training.processes import on_leader
 from . import batch, schedule
 from .schedule import Schedule, Unit
 
@@ -57,7 +57,7 @@ def run(
         if count > 1:  # They start while the data is checked.
             _start_workers(pool, count, batch.task_of(jobs, titles), display)
         preflight.check_data(waiting)
-        lead(after_checks)
+        on_leader(after_checks)
         if count > 1:
             display.say(f"{count} runs at a time. cluster.n_jobs sets that number.")
         if sizes := [str(n) for unit in units if (n := len(schedule.by_run(unit))) > 1]:
@@ -67,7 +67,7 @@ def run(
             if count == 1:
                 run_unit(units[index], titles, display)
             if order.end(index):
-                lead(lambda: after_first_seeds(display.say))
+                on_leader(lambda: after_first_seeds(display.say))
 
 
 def run_unit(jobs: Unit, titles: Mapping[str, str], display: Display) -> None:
@@ -145,12 +145,12 @@ def explore(search: Search, n_jobs: int | str, relocate: Relocate | None = None)
 
     def error_of(configs: list[Config]) -> float:
         tried.extend(configs)
-        lead(lambda: status.record(planner.plan(tried)))
+        on_leader(lambda: status.record(planner.plan(tried)))
         jobs = [job for job in planner.plan(configs) if job.trains]
         run(jobs, n_jobs)
         models = [job for job in jobs if job.config.model["name"] not in job.config.baselines]
         # The geometric mean, so that the shallow models' large errors do not decide alone.
-        return lead(lambda: float(np.log([selection.score(j) for j in models or jobs]).mean()))
+        return on_leader(lambda: float(np.log([selection.score(j) for j in models or jobs]).mean()))
 
     search.run(error_of)
     return planner.plan(tried)
@@ -160,7 +160,7 @@ def announce(jobs: Sequence[Job]) -> list[Job]:
     """Says what there is to do, and returns the jobs that are not done."""
     for line in data_notes(jobs):
         print(line)
-    done = lead(lambda: [job.done for job in jobs])
+    done = on_leader(lambda: [job.done for job in jobs])
     if any(job.trains for job in jobs):
         print(tally(jobs, sum(done)), flush=True)
     return [job for job, finished in zip(jobs, done, strict=True) if not finished]

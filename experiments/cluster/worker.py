@@ -29,8 +29,8 @@ def work(folder: Path, task: str, cluster: Cluster | None = None, device: int | 
             jobs = local.explore(search, 1, mirror.relocate)
         elif task != "report":
             local.run(jobs, n_jobs=1, titles=wanted["titles"])
-            return processes.lead(lambda: 0 if all(job.done for job in jobs) else 1)
-        conclusion = processes.lead(lambda: _report(folder, jobs))
+            return processes.on_leader(lambda: 0 if all(job.done for job in jobs) else 1)
+        conclusion = processes.on_leader(lambda: _report(folder, jobs))
     if conclusion.failures:
         raise SweepError(conclusion.failures)
     return 0

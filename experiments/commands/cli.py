@@ -111,9 +111,9 @@ def _answered_by(memo: Memo, dry_run: bool) -> bool:
     for line in known["plan"]["notes"]:
         print(line)
     if dry_run:
-        from .listing import listing
+        from ..store.status import plan_listing
 
-        print(listing(known["plan"]))
+        print(plan_listing(known["plan"]))
     else:
         print(known["answer"], end="")
     return True

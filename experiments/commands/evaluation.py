@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..cluster import local
 from ..errors import InputError, SweepError
-from ..jobs import requirements
+from ..jobs import preflight
 from ..jobs.job import Job
 from ..jobs.judging import Judge
 from ..jobs.progress import Display
@@ -40,7 +40,7 @@ def evaluate(folders: Sequence[Path], arguments: Sequence[str], config_dirs: Seq
 
     for job in local.announce(jobs):
         with numerics(job.config):
-            requirements.check_judging(job.config, job.problem, job.learner)
+            preflight.check_judging(job.config, job.problem, job.learner)
     with Display(len(jobs)) as display:
         local.run_unit(jobs, grouping.titles(jobs), display)
     for folder in dict.fromkeys(job.config.folder for job in jobs):

@@ -13,15 +13,14 @@ from ..errors import InputError
 from ..jobs import tracking
 from ..jobs.job import Job
 from ..jobs.plan import Planner, plan
-from ..jobs.preflight import check_masking, preflight
-from ..jobs.requirements import check_device
+from ..jobs.preflight import check_device, check_masking, preflight
 from ..reporting.report import Conclusion, conclude, report_early
 from ..settings.config import Config
 from ..settings.intervals import Search
 from ..store import status
+from ..store.status import plan_listing, plan_of
 from ..system.compilation import keep_cache
 from ..training import processes
-from .listing import listing, plan_of
 from .memo import Memo
 
 
@@ -41,7 +40,7 @@ def launch(
             jobs = _plan(configs, memo)[0]
             early_report = partial(report_early, jobs)
             local.run(jobs, cluster.n_jobs, partial(status.record, jobs), early_report)
-        conclusion = processes.lead(lambda: conclude(jobs))
+        conclusion = processes.on_leader(lambda: conclude(jobs))
     # wandb may still lack a run, and processes that share runs must all take the same way.
     is_settled = not (conclusion.failures or cluster.coordinator)
     if memo and is_settled and all(config.logger.name == "none" for config in configs):
@@ -85,7 +84,7 @@ def dry_run(configs: Sequence[Config], search: Search | None, memo: Memo | None 
     if search:
         keys = ", ".join(search.space)
         print(f"{search.settings.trials} trials over {keys}. Each has runs like these:")
-    print(listing(summary))
+    print(plan_listing(summary))
 
 
 def _submit(configs: Sequence[Config], search: Search | None) -> Conclusion:

@@ -4,7 +4,7 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset as ds
+from charset_normalizer import CharsetMatch, from_bytes
 
 from ..errors import InputError, choices, describe
 from .arrays import read_arrays
 from .columns import to_tokens
-from .encoding import decode
 from .layout import Table, TableOptions, fold, parse_text, to_grid, to_table
 from .numbers import TEXT, numeric_cells
 from .tokens import Tokens
@@ -32,6 +32,8 @@ _FOREIGN = {
     "a zip, bzip2, xz, zstd or tar archive": rb"PK\x03|BZh\d1AY|\xfd7zXZ|\(\xb5/\xfd|.{257}ustar\W",
     "a JSON list, and not JSON Lines": rb'\s*\[\s*\{\s*"',
 }
+_UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_WINDOWS = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp932", "gbk", "cp949", "latin_1"]
 
 
 def read_contexts(path: Path, options: TableOptions, timed: bool, labelled: bool = False) -> Tokens:
@@ -148,3 +150,22 @@ def _as_text(frame: pd.DataFrame) -> list[pd.Series]:
     """Typed columns as the cells that a CSV of them would hold."""
     frame.index = pd.RangeIndex(1, len(frame) + 1)
     return [column.astype(TEXT).fillna("").str.strip() for _, column in frame.items()]
+
+
+def decode(raw: bytes, encoding: str | None, names: Sequence[str]) -> str:
+    """The text, in the first of charset-normalizer's candidates that holds the `names`."""
+
+    def rank(candidate: CharsetMatch) -> tuple[int, bool, bool]:
+        header = raw[: 2**20].decode(candidate.encoding, "ignore").lower()
+        held = sum(name.lower() in header for name in names if not name.isascii())
+        # A table has too few letters to outweigh the two usual encodings.
+        return held, candidate.encoding == "utf_8", "cp1252" in candidate.could_be_from_charset
+
+    try:
+        if encoding is None:  # The default threshold is for prose, and rejects tables.
+            candidates = from_bytes(raw, cp_isolation=_UNICODE + _WINDOWS, threshold=3)
+            encoding = max(candidates, key=rank).encoding
+        return raw.decode(encoding).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    except (ValueError, LookupError) as error:
+        remedy = "Save it as CSV in UTF-8, or name its encoding in data.encoding."
+        raise InputError(f"it is not text in {encoding or 'a known encoding'}. {remedy}") from error

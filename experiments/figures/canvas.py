@@ -13,10 +13,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import NullFormatter
 
 from . import layout, strokes
-from .colours import COLOURS, of_model, shades
 from .labels import series, typeset
 from .layout import log_ticks
-from .style import ONE_COLUMN, TWO_COLUMNS, StyledFigure
+from .style import COLOURS, ONE_COLUMN, TWO_COLUMNS, StyledFigure, of_model, shades
 
 MARKERS = "os^Dv<>P"
 DASHES = ("-", "--", "-.", ":")

@@ -68,7 +68,7 @@ def exhibit(name: str, table: pd.DataFrame, chart: Chart) -> Exhibit:
         if chart.floor is not None:
             guides.floor(canvas, axes, chart, floors.get(values), categories)
         if chart.slope is not None:
-            guides.reference_slope(canvas, axes, rows, chart)
+            guides.reference_slope(canvas, axes, rows, chart.x, chart.slope)
         if chart.fit:
             of_panel = [words.metric(metric)] * (len(by_metric) > 1)
             of_panel += map(words.word, chart.panel, values)

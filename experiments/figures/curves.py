@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ..errors import InputError
 from ..settings import words
-from . import colours, layout, strokes
+from . import layout, strokes, style
 from .canvas import DASHES, MARKERS, Canvas
 from .labels import typeset
 from .points import DERIVED, Values, combinations, grouped, numbers
@@ -186,12 +186,12 @@ def scale_y(axes: Axes, points: pd.DataFrame, scale: str = "auto") -> None:
 def _colours(points: pd.DataFrame, keys: list[str], groups: list[Values]) -> list[Any]:
     if "model" in keys:
         models = [group[keys.index("model")] for group in groups]
-        unused = {m: iter(colours.shades(colours.of_model(m), models.count(m))) for m in models}
+        unused = {m: iter(style.shades(style.of_model(m), models.count(m))) for m in models}
         return [next(unused[model]) for model in models]
     models = list(points.model.unique()) if "model" in points else []
     is_ordered = not keys or (len(keys) == 1 and numbers(points[keys[0]]) is not None)
     if is_ordered and len(models) == 1:
-        return list(colours.shades(colours.of_model(models[0]), len(groups)))
-    if (is_ordered and keys) or len(groups) > len(colours.COLOURS):
+        return list(style.shades(style.of_model(models[0]), len(groups)))
+    if (is_ordered and keys) or len(groups) > len(style.COLOURS):
         return list(mpl.colormaps["viridis"](np.linspace(0.85, 0, len(groups))))
-    return list(colours.COLOURS[: len(groups)])
+    return list(style.COLOURS[: len(groups)])

@@ -14,6 +14,7 @@ from .canvas import Canvas
 from .curves import Curves, places
 from .labels import noted
 from .points import grouped
+from .strokes import Look
 
 _LAST_IN_THE_LEGEND = 1000
 _ABOVE = 2  # how far a reference slope stays above the curves, as a factor
@@ -27,8 +28,8 @@ def floor(
     categories: Sequence[str] | None,
 ) -> None:
     """A level, or else each curve's `points` of the metric that is its floor."""
-    look = {"color": "0.2", "linewidth": 0.8}
-    if not isinstance(chart.floor, str):
+    look: Look = {"color": "0.2", "linewidth": 0.8}
+    if isinstance(chart.floor, float):
         axes.axhline(chart.floor, zorder=1, **look)
     for _, rows in grouped(points, [*chart.color, *chart.dashes]) if points is not None else ():
         x = rows[chart.x].map(categories.index) if categories else places(rows, chart.x)
@@ -37,17 +38,19 @@ def floor(
     canvas.enter("floor", _LAST_IN_THE_LEGEND, **look)
 
 
-def reference_slope(canvas: Canvas, axes: Axes, points: pd.DataFrame, chart: Chart) -> None:
+def reference_slope(
+    canvas: Canvas, axes: Axes, points: pd.DataFrame, along: str, slope: float
+) -> None:
     """A power law over the right half of the panel, just above the curves there."""
-    x, y = _positive(points, chart.x)
+    x, y = _positive(points, along)
     if len(set(x)) < 2:
-        raise InputError(f"A slope needs two positive values of {chart.x} or more.")
+        raise InputError(f"A slope needs two positive values of {along} or more.")
     ends = np.array([np.sqrt(x.min() * x.max()), x.max()])
     beside = x >= ends[0]
-    scale = _ABOVE * (y[beside] / x[beside] ** chart.slope).max()
-    look = {"color": "0.4", "linestyle": (0, (1, 1.5)), "linewidth": 1}
-    axes.plot(ends, scale * ends**chart.slope, **look)
-    canvas.enter(f"slope {_signed(chart.slope, 'g')}", _LAST_IN_THE_LEGEND + 1, **look)
+    scale = _ABOVE * (y[beside] / x[beside] ** slope).max()
+    look: Look = {"color": "0.4", "linestyle": (0, (1, 1.5)), "linewidth": 1}
+    axes.plot(ends, scale * ends**slope, **look)
+    canvas.enter(f"slope {_signed(slope, 'g')}", _LAST_IN_THE_LEGEND + 1, **look)
 
 
 def fitted_slopes(
@@ -97,8 +100,8 @@ def sentences(chart: Chart, fitted: Sequence[str]) -> list[str]:
         said.append(f"The dotted line has the slope {_signed(chart.slope, 'g')}.")
     if fitted:
         said.append(
-            "The thin lines are least-squares fits to the medians. Their slopes, with 95% intervals "
-            f"from three points on, are {'; '.join(fitted)}."
+            "The thin lines are least-squares fits to the medians. Their slopes, with 95% "
+            f"intervals from three points on, are {'; '.join(fitted)}."
         )
     return said
 

@@ -64,13 +64,19 @@ def summarize(table: pd.DataFrame, chart: Chart) -> pd.DataFrame:
 def _hidden(rows: pd.DataFrame, chart: Chart) -> list[str]:
     """The settings that one panel would mix."""
     curve = [*chart.color, *chart.dashes]
-    hidden = telling(rows, curve, [key for key in _KINDS if key not in _axis_keys(chart)])
+    hidden = distinguishing(rows, curve, [key for key in _KINDS if key not in _axis_keys(chart)])
     if chart.x not in DERIVED:
-        return hidden + telling(rows, [*curve, *hidden, chart.x])
+        return hidden + distinguishing(rows, [*curve, *hidden, chart.x])
     # The curve runs along one setting of the training, which changes x.
-    along = telling(rows, [*curve, *hidden], _by_effect_on(chart.x, rows, curve + hidden))[:1]
-    hidden += telling(rows, [*curve, *hidden, *along])
-    return hidden if chart.x == "seconds" else hidden + telling(rows, [*curve, *hidden, chart.x])
+    along = distinguishing(rows, [*curve, *hidden], _by_effect_on(chart.x, rows, curve + hidden))[
+        :1
+    ]
+    hidden += distinguishing(rows, [*curve, *hidden, *along])
+    return (
+        hidden
+        if chart.x == "seconds"
+        else hidden + distinguishing(rows, [*curve, *hidden, chart.x])
+    )
 
 
 def panels(summary: pd.DataFrame, chart: Chart) -> dict[Values, pd.DataFrame]:
@@ -92,7 +98,9 @@ def changing(summary: pd.DataFrame, chart: Chart) -> list[str]:
     """The settings, other than x, that change along some curve."""
     curve = [*chart.panel, *chart.color, *chart.dashes]
     return [
-        key for key in settings_of(summary) if key != chart.x and telling(summary, curve, [key])
+        key
+        for key in settings_of(summary)
+        if key != chart.x and distinguishing(summary, curve, [key])
     ]
 
 
@@ -144,7 +152,7 @@ def grouped(summary: pd.DataFrame, keys: Sequence[str]) -> Iterator[tuple[Values
         yield values, summary[np.all(agree, axis=0)] if keys else summary
 
 
-def telling(
+def distinguishing(
     summary: pd.DataFrame, known: Sequence[str], candidates: Sequence[str] | None = None
 ) -> list[str]:
     """The settings that tell apart rows which agree in the `known` columns.

@@ -1,6 +1,8 @@
 """How every figure looks, and how it is saved."""
 
+import colorsys
 import io
+import zlib
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -8,6 +10,8 @@ from typing import Any
 
 import matplotlib as mpl
 import matplotlib.style
+import numpy as np
+from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
 
 from ..system import files
@@ -55,6 +59,48 @@ NARROW = STYLE | {
     "lines.linewidth": 1.1,
     "lines.markersize": 3,
 }
+# Okabe and Ito's colours. Markers and dashes repeat what they say, for grey print.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+
+# Most are from Okabe and Ito, and from Paul Tol. Models that share an experiment lie far apart.
+_MODELS = {
+    "transformer": "#0072b2",
+    "mlp": "#666666",
+    "deepsets": "#d55e00",
+    "ordinary": "#009e73",
+    "garg": "#117733",
+    "least_squares": "#000000",
+    "averaging": "#e69f00",
+    "nearest_neighbours": "#cc79a7",
+    "lasso": "#882255",
+    "one_wide": "#b2182b",
+    "many_narrow": "#2166ac",
+    "set_transformer": "#4477aa",
+    "mean_pooling": "#ddaa33",
+    "sum_pooling": "#aa3377",
+    "max_pooling": "#009988",
+    "linear_attention": "#8866cc",
+    "custom": "#cc3311",
+    "softmax": "#993399",
+    "rbf": "#ee7733",
+    "performer": "#44aa99",
+    "exp_sum": "#332288",
+    "polynomial": "#999933",
+    "relu": "#56b4e9",
+    "skyformer": "#cc6677",
+    "nystrom": "#228833",
+    "bias": "#663333",
+    "linformer": "#ee3377",
+    "longformer": "#0099bb",
+    "bigbird": "#997700",
+    "dihedral": "#9955dd",
+    "cyclic": "#ff9955",
+    "convolution": "#225555",
+    "sparse_bias": "#bb5566",
+    "star": "#004488",
+    "fixed": "#66aa55",
+    "strided": "#aa7744",
+}
 
 
 def for_width(inches: float) -> AbstractContextManager[None]:
@@ -95,3 +141,19 @@ def save(figure: Figure, folder: Path, name: str, suffixes: Sequence[str] = ("pd
         figure.savefig(buffer, format=suffix, dpi=200, metadata=metadata)
         files.write(folder / f"{name}.{suffix}", buffer.getvalue())
     return folder / f"{name}.{suffixes[-1]}"
+
+
+def of_model(name: str) -> str:
+    """A model from the user's own config files gets a hue from its name."""
+    hue = zlib.crc32(name.encode()) / 2**32
+    return _MODELS.get(name) or to_hex(colorsys.hls_to_rgb(hue, 0.4, 0.7))
+
+
+def shades(colour: str, count: int) -> list[str]:
+    """From light to dark, in the colour's hue. A single shade is the colour itself."""
+    if count == 1:
+        return [colour]
+    hue, _, saturation = colorsys.rgb_to_hls(*to_rgb(colour))
+    spread = min(0.12 * (count - 1), 0.26)
+    lightness = np.linspace(0.42 + spread, 0.42 - spread, count)
+    return [to_hex(colorsys.hls_to_rgb(hue, value, 0.85 * saturation)) for value in lightness]

@@ -21,11 +21,11 @@ from ..system import interrupts
 from ..system.compilation import one_blas_thread
 from ..training import processes
 from ..training.evaluate import Row, RowOnOtherData, evaluate, standard_rows
+from ..training.first_order import FirstOrder
 from ..training.loop import Curve, solve, trained_params
 from ..training.problem import numerics
-from ..training.processes import lead
+from ..training.processes import on_leader
 from ..training.refinement import GaussNewton
-from ..training.train import FirstOrder
 from . import manifest
 from .job import Job
 from .progress import Display, Meter
@@ -36,19 +36,19 @@ def execute(job: Job, title: str, display: Display) -> str | None:
     """Returns why the job failed, which its log then says too, or None."""
     try:
         with numerics(job.config), ExitStack() as held:
-            if not lead(lambda: _claim(job, held)):
+            if not on_leader(lambda: _claim(job, held)):
                 return None
             tracker = held.enter_context(track(job))
             held.enter_context(one_blas_thread())
-            if not lead(lambda: job.done):  # by another process, while this one waited
-                if lead(lambda: job.run.finished):
+            if not on_leader(lambda: job.done):  # by another process, while this one waited
+                if on_leader(lambda: job.run.finished):
                     params = trained_params(job.run, job.learner.shapes)
                 else:
                     params = _train_and_save(job, _Logger(title, display, tracker))
                 _evaluate(job, params)
             tracker.results()
     except Exception as error:
-        if processes.leading():
+        if processes.is_leader():
             status.log_failure(job, _reason(error), traceback.format_exc())
         if processes.several() and not isinstance(error, RunError | InputError):
             raise  # It may have struck this process alone, and the others cannot go on without it.
@@ -79,7 +79,7 @@ def _claim(job: Job, held: ExitStack) -> bool:
 def _evaluate(job: Job, params: Any) -> None:
     run, predict = job.run, partial(job.learner.predict, params)
     for name, settings in job.evaluations.items():
-        if lead(partial(run.has_evaluation, name)):
+        if on_leader(partial(run.has_evaluation, name)):
             continue
         processes.stop_if_asked()
         for path in run.damaged([name]):
@@ -90,14 +90,14 @@ def _evaluate(job: Job, params: Any) -> None:
             else:
                 rows, tables = standard_rows(predict, job.config, job.problem), {}
         except Exception as error:
-            if processes.leading():
+            if processes.is_leader():
                 run.fail_evaluation(name, _reason(error))
             raise
-        lead(partial(run.save_evaluation, name, _as_json(job, settings, rows, tables)))
-    if job.validation and not lead(lambda: job.done):
-        rows = list(evaluate(predict, [job.validation_exam], job.config.eval))
+        on_leader(partial(run.save_evaluation, name, _as_json(job, settings, rows, tables)))
+    if job.validation and not on_leader(lambda: job.done):
+        rows = list(evaluate(predict, [job.validation_set], job.config.eval))
         validation = _as_json(job, job.evaluations[job.validation], rows, {})
-        lead(partial(run.save_validation, job.validation, validation))
+        on_leader(partial(run.save_validation, job.validation, validation))
 
 
 def _as_json(
@@ -162,9 +162,9 @@ def _train_and_save(job: Job, logger: _Logger) -> Any:
             borrowed = _refine(job, refinement, logger) + float(refinement.borrowed_seconds)
             params, curve, log = refinement.params(), refinement.curve, refinement.log()
         with interrupts.held():
-            lead(lambda: run.finish(params, curve, log, borrowed))
+            on_leader(lambda: run.finish(params, curve, log, borrowed))
     except Exception as error:
-        if processes.leading():
+        if processes.is_leader():
             run.fail(_reason(error))
         raise
     return params
@@ -188,12 +188,12 @@ def _refine(job: Job, refinement: GaussNewton, logger: _Logger) -> float:
     seconds = 0.0
     if parent := job.shallower:
         run, title = parent.run, f"{logger.title}, its start {parent.run.path.name}"
-        if not lead(lambda: run.finished):
+        if not on_leader(lambda: run.finished):
             reason = execute(parent, title, logger.display)
-            if not lead(lambda: run.finished):
+            if not on_leader(lambda: run.finished):
                 raise RunError(f"the run to grow from, {run.path.name}, failed: {reason}")
         refinement.shallow = parent.learner.module(trained_params(run, parent.learner.shapes))
-        seconds = lead(lambda: run.cost)
+        seconds = on_leader(lambda: run.cost)
 
     def report(log: pd.DataFrame) -> None:
         logger.tracker.refinement(log)
@@ -213,8 +213,8 @@ def _unrefined(job: Job) -> tuple[Any, Curve, float] | None:
     """The parameters, curve and seconds of the folder's same run under `refine=none`, if any."""
     run = _unrefined_run(job)
     with suppress(InputError):  # A damaged one only costs training again.
-        if lead(lambda: run.finished):
-            table, seconds = lead(lambda: (run.curve(), run.cost))
+        if on_leader(lambda: run.finished):
+            table, seconds = on_leader(lambda: (run.curve(), run.cost))
             curve = np.stack([table.rmse, table.rmse / table.rel_rmse], axis=1)
             return trained_params(run, job.learner.shapes), curve, seconds
     return None

@@ -8,10 +8,10 @@ from ..figures import Exhibit
 from ..settings.config import Config
 from ..store.record import Record
 from ..store.view import View
-from ..training import evaluate, selection_data
+from ..training import evaluate, validation
 from ..training.adversary import Adversary, adversary_for
 from ..training.ancestry import Ancestry
-from ..training.evaluate import Exam, Row, RowOnOtherData
+from ..training.evaluate import EvalSet, Row, RowOnOtherData
 from ..training.learner import Learner, learner_for
 from ..training.origin import Origin
 from ..training.problem import Problem
@@ -54,13 +54,13 @@ class Job(Record):
         return adversary_for(self.config, self.problem, self.learner)
 
     @property
-    def exams(self) -> list[Exam]:
+    def eval_sets(self) -> list[EvalSet]:
         """The unseen contexts of each evaluated size, with the target's answers."""
-        return evaluate.exams(self.config, self.problem)
+        return evaluate.eval_sets(self.config, self.problem)
 
     @property
-    def validation_exam(self) -> Exam:
-        return selection_data.validation_exam(self.problem, self.config.eval, self.typical_size)
+    def validation_set(self) -> EvalSet:
+        return validation.validation_set(self.problem, self.config.eval, self.typical_size)
 
 
 class Findings(NamedTuple):

@@ -17,7 +17,7 @@ from ..store.rundir import RunDir
 from ..system.caching import cached
 from ..training.ancestry import Ancestry, as_first_read
 from ..training.problem import Problem, build_problem, numerics
-from ..training.selection_data import Halved, halved
+from ..training.validation import Halved, halved
 from ..user.arguments import UserCode
 from . import probes
 from .job import NO_STUDY, Job, Study

@@ -10,15 +10,15 @@ from uat_jax.maps import Example
 from ..system.provenance import provenance
 from ..training import replicas
 from ..training.evaluate import contexts_at_once
-from ..training.processes import lead
+from ..training.processes import on_leader
 from .job import Job
 
 
 def write(job: Job, stack: int | None = None) -> None:
     """Writes what the run is made of. `stack` counts the runs that it trains together with."""
     problem, run = job.problem, job.run
-    if stack is None and lead(run.checkpoints.last_step) == job.config.train.steps:
-        stack = lead(run.manifest).get("stack")
+    if stack is None and on_leader(run.checkpoints.last_step) == job.config.train.steps:
+        stack = on_leader(run.manifest).get("stack")
     manifest = {
         "d": problem.d,
         "d_out": problem.d_out,
@@ -36,9 +36,9 @@ def write(job: Job, stack: int | None = None) -> None:
         for name, text in code.files.items()
     }
     scaling, rows = problem.source.scaling, job.ancestry.with_own(problem.source)
-    lead(lambda: run.add_probes(job.probes))
+    on_leader(lambda: run.add_probes(job.probes))
     given = job.given.model_dump(mode="json")
-    lead(lambda: run.start(given, manifest | provenance(), sources, scaling, rows))
+    on_leader(lambda: run.start(given, manifest | provenance(), sources, scaling, rows))
 
 
 def _c_kernel_use(job: Job, stacked: bool) -> dict[str, bool]:
@@ -51,7 +51,7 @@ def _c_kernel_use(job: Job, stacked: bool) -> dict[str, bool]:
     is_split = jax.device_count() > 1 if stacked else replicas.device_count(job.config) > 1
     return {
         "training": not is_split and _calls_a_kernel(job, [batch]),
-        "evaluation": _calls_a_kernel(job, [exam.judged for exam in job.exams]),
+        "evaluation": _calls_a_kernel(job, [eval_set.judged for eval_set in job.eval_sets]),
     }
 
 

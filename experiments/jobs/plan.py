@@ -22,9 +22,9 @@ from ..training.ancestry import Ancestry
 from ..training.learner import Learner, learner_for
 from ..training.origin import Origin, read_origin
 from ..training.problem import Problem, build_problem, numerics
-from ..training.processes import lead
+from ..training.processes import on_leader
 from ..training.refinement import domain_share
-from ..training.selection_data import Halved, halved
+from ..training.validation import Halved, halved
 from ..user import arguments
 from ..user.arguments import UserCode
 from ..user.function import UserFunction
@@ -34,7 +34,7 @@ from .job import NO_STUDY, Job, Study
 Relocate = Callable[[Config], Config]
 
 
-class _StepAside(Exception):
+class _NotRefinable(Exception):
     """Why a default refinement does not apply."""
 
 
@@ -61,9 +61,9 @@ class Planner:
         """A default refinement serves every run or none, so that their errors compare."""
         try:
             if reason := obstacles.of_comparison([c for c in configs if c.refines_by_default]):
-                raise _StepAside(reason)
+                raise _NotRefinable(reason)
             jobs = self._jobs(configs)
-        except _StepAside as reason:
+        except _NotRefinable as reason:
             self._note(f"this sweep is not refined, since {reason} to refine it.")
             jobs = self._jobs(
                 [config.without_default_refinement(str(reason)) for config in configs]
@@ -174,7 +174,7 @@ class Planner:
         if reason and refine.required:
             raise InputError(f"refine={refine.name} does not apply: {reason}, or set refine=none.")
         if reason:
-            raise _StepAside(reason)
+            raise _NotRefinable(reason)
 
         if config.grows:
             shallow = learner_for(_shallower(config), problem, code)
@@ -213,7 +213,7 @@ class Planner:
             runs = map(RunDir, sorted(folder.glob("runs/*")))
             return [probe for run in runs for probe in run.probes().values()]
 
-        return Revisions([*self._known, *lead(stored)])
+        return Revisions([*self._known, *on_leader(stored)])
 
     @cached
     def _code(self, group: str, component: Component) -> UserCode | None:

@@ -1,15 +1,47 @@
-"""The checks of a whole sweep, each made once for the jobs that share it."""
+"""What is tried before training, so that a mistake costs seconds and not a sweep."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import jax
+import numpy as np
 
-from ..errors import warn
+from uat_jax import Measure, law_violations
+from uat_jax.capabilities import capabilities
+from uat_jax.laws import LAWS
+
+from ..errors import InputError, describe, warn
 from ..settings.config import Config
-from ..training import replicas
-from ..training.problem import numerics
-from . import causality, requirements
+from ..system import files, memory
+from ..training import constructed, replicas
+from ..training.evaluate import (
+    context_count,
+    contexts_at_once,
+    eval_sets,
+    query_count,
+    require_valid,
+    sizes,
+)
+from ..training.first_order import steps_per_scan
+from ..training.learner import Learner
+from ..training.problem import Problem, ask, numerics
+from ..training.refinement import layout_for
+from . import suitability
 from .job import Job
+
+_MODEL_SIZES = "the model's depth, width or MLP size"
+_CURVE_ROW_BYTES, _LARGEST_TRIAL = 50, 2**26
+_UNLEARNABLE = {
+    "order": "depends on the order of the atoms",
+    "padding": "depends on atoms of weight 0, or on the number of atoms",
+    "splitting": "changes when an atom is split in two",
+    "scale": "depends on the total weight",
+    "queries": "lets one query depend on another",
+    "atoms": "answers differently at the context's own atoms",
+    "future": "looks at tokens later than the query",
+    "clock": "reads the values of the times",
+}
 
 
 def preflight(jobs: Sequence[Job], here: bool = True) -> None:
@@ -27,15 +59,15 @@ def check_settings(jobs: Sequence[Job], here: bool = True, shares_batches: bool 
     `shares_batches` says whether a run may spread each batch over the devices.
     """
     if jobs:
-        requirements.check_libraries()
+        check_libraries()
     for job in jobs:
         with numerics(job.config):
-            requirements.check_start(job.config, job.problem, job.learner)
+            check_start(job.config, job.problem, job.learner)
             if job.origin:
                 job.origin.check(job.settings, job.problem)
             job.study.check(job)
     for job in _one_each(jobs, lambda j: (j.config.folder, j.learner)):
-        requirements.check_disk(job.config, job.learner)
+        check_disk(job.config, job.learner)
 
     local = jobs if here else []
     for job in _one_each(
@@ -50,7 +82,7 @@ def check_settings(jobs: Sequence[Job], here: bool = True, shares_batches: bool 
     ):
         with numerics(job.config):
             config = _per_device(job.config) if shares_batches else job.config
-            needed.append(requirements.check_memory(config, job.problem, job.learner))
+            needed.append(check_memory(config, job.problem, job.learner))
     return max(needed)
 
 
@@ -59,17 +91,17 @@ def check_masking(jobs: Sequence[Job]) -> None:
     for job in jobs:
         with numerics(job.config):
             if job.trains and "model" in job.code:
-                causality.check(job.config, job.problem, job.learner)
+                suitability.check_mask(job.config, job.problem, job.learner)
 
 
 def check_data(jobs: Sequence[Job], here: bool = True) -> None:
     """The checks that draw contexts and call the target."""
     for job in _one_each(jobs, lambda j: (j.problem, j.config.train, j.config.queries)):
         with numerics(job.config):
-            requirements.check_examples(job.config if here else _small(job.config), job.problem)
+            check_examples(job.config if here else _small(job.config), job.problem)
     for job in jobs if here else []:
         with numerics(job.config):
-            job.exams  # noqa: B018  Setting them checks the target at every size.
+            job.eval_sets  # noqa: B018  Setting them checks the target at every size.
 
 
 def _per_device(config: Config) -> Config:
@@ -87,3 +119,138 @@ def _with_batch(config: Config, size: int) -> Config:
 
 def _one_each(jobs: Sequence[Job], key: Callable[[Job], Hashable]) -> list[Job]:
     return list({key(job): job for job in jobs}.values())
+
+
+def check_device(config: Config) -> None:
+    try:
+        backend = jax.default_backend()
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"JAX found no device; check JAX_PLATFORMS. {describe(error)}") from error
+    if config.accelerator not in ("any", backend):
+        raise InputError(
+            f"accelerator={config.accelerator}, but JAX runs on the {backend}. Install the extra "
+            "cuda or tpu and check the driver, or set accelerator=any."
+        )
+
+
+def check_libraries() -> None:
+    """Imports what evaluating needs, so that a broken one costs no training."""
+    import uat_jax.transport.exact  # noqa: F401
+
+
+def check_disk(config: Config, learner: Learner) -> None:
+    """Writes a file about as large as the run's largest, so that no training is lost to a limit."""
+    largest = max(_state_bytes(learner), _CURVE_ROW_BYTES * config.train.steps)
+    files.require_writable(config.folder / "runs", min(largest, _LARGEST_TRIAL))
+
+
+def check_start(config: Config, problem: Problem, learner: Learner) -> None:
+    if config.x64 and "tpu" in (config.accelerator, jax.default_backend()):
+        raise InputError("A TPU has no float64. Set x64=false, or run these on a CPU or a GPU.")
+    suitability.check_labels(config, problem, learner)
+    suitability.check_positions(config, problem, learner)
+    suitability.check_mask(config, problem, learner)
+    if config.train.parts > 1 and "padding" in capabilities(learner.network).breaks:
+        raise InputError(
+            f"train.parts drops padding, which model={config.model['name']} does not allow. "
+            "Set train.parts=1."
+        )
+    if config.train.init == "construction":
+        constructed.check(config, problem, learner)
+    if config.refines:
+        layout_for(config, problem, learner)
+
+
+def check_judging(config: Config, problem: Problem, learner: Learner) -> None:
+    """What an evaluation without training needs."""
+    suitability.check_labels(config, problem, learner)
+    suitability.check_positions(config, problem, learner)
+    suitability.check_mask(config, problem, learner)
+    _check_evaluation_memory(config, problem, learner)
+    eval_sets(config, problem)  # Setting them checks the target at every size.
+
+
+def check_memory(config: Config, problem: Problem, learner: Learner) -> int:
+    """Refuses a run that would not fit, and returns the most bytes that it needs at once."""
+    memory.require(
+        _state_bytes(learner), "The model with its optimizer", f"{_MODEL_SIZES}, or data.dim"
+    )
+    keys = f"train.tokens, train.batch_size, data.dim, or {_MODEL_SIZES}"
+    drawing = memory.peak_bytes(lambda: problem.traceable_batches(config, steps_per_scan(config)))
+    memory.require(drawing, "Training", keys)
+    needed = training = training_bytes(config, problem, learner)
+    memory.require(training, "Training", keys)
+
+    if config.refines:
+        rows, tokens = config.refine.batch_size, layout_for(config, problem, learner).tokens
+        # Copies of the Jacobian and of its Gram matrix, and one context's activations in float64.
+        needed = 3 * 8 * rows * (learner.parameters + min(rows, learner.parameters)) + (
+            2 * training * tokens // (config.train.tokens * config.train.batch_size)
+        )
+        memory.require(needed, "Refinement", f"refine.batch_size, refine.tokens, {_MODEL_SIZES}")
+    return max(drawing, training, needed, _check_evaluation_memory(config, problem, learner))
+
+
+def _state_bytes(learner: Learner) -> int:
+    # The gradient, two moments, SOAP's bases and a copy of each.
+    return 10 * memory.nbytes(learner.shapes)
+
+
+def training_bytes(config: Config, problem: Problem, learner: Learner) -> int:
+    """Those of one first-order step."""
+    batch = jax.eval_shape(
+        lambda: jax.tree.map(lambda leaf: leaf[0], problem.traceable_batches(config, 1))
+    )
+    gradient = jax.grad(learner.loss, has_aux=True)
+    return _state_bytes(learner) + memory.peak_bytes(gradient, learner.shapes, batch)
+
+
+def _check_evaluation_memory(config: Config, problem: Problem, learner: Learner) -> int:
+    n = max(sizes(config, problem))
+    m = query_count(config.eval, problem.target, n)
+    count = contexts_at_once(n, context_count(config.eval, problem, n))
+
+    def answer(params: Any, mu: Measure) -> jax.Array:
+        example = ask(problem.target, mu, jax.random.key(0), config.eval.queries, m)
+        return example.answer(learner.model(params)) - example.y
+
+    drawn = jax.eval_shape(lambda: problem.sampler(jax.random.key(0), config.train.tokens))
+    mu = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((n, *leaf.shape[1:]), leaf.dtype), drawn)
+    needed = count * memory.peak_bytes(answer, learner.shapes, mu)
+    memory.require(needed, f"Evaluating {n:,} tokens", f"eval.sizes, {_MODEL_SIZES}")
+    tokens = sum(n * context_count(config.eval, problem, n) for n in sizes(config, problem))
+    stored = 16 * tokens * (problem.d + problem.d_out)
+    memory.require(stored, "Evaluation", "eval.tokens")
+    return needed + stored
+
+
+def check_examples(config: Config, problem: Problem) -> None:
+    """Tries the first batches, and warns of what in the user's functions cannot be learned."""
+    batches = problem.batches(config, 0, steps_per_scan(config))
+    require_valid(batches, "training context", problem.labelled)
+    if not np.any(batches.y):
+        raise InputError(
+            "The target is 0 on every training context, so no error is relative to it."
+        )
+
+    suitability.warn_of_losses(config, problem)
+    suitability.check_leaks(config, problem, batches)
+    contexts: Any = jax.tree.map(lambda leaf: np.asarray(leaf[0]), batches.mu)
+    reach = np.abs(contexts.points[contexts.weights > 0]).max(initial=0)
+    functions = problem.user_functions
+    if "data" in functions and reach > 1 and not problem.labelled:
+        warn(
+            f"{functions['data'].name} gives coordinates up to {reach:.3g}, outside Ω = "
+            "[-1, 1]^d. They are used as they are, but queries=domain covers only Ω."
+        )
+    if "target" in functions:
+        # The most spread-out context shows a broken law best.
+        spread = np.ptp(contexts.points, axis=1).sum(-1) * (contexts.weights > 0).sum(-1)
+        mu = jax.tree.map(lambda leaf: leaf[spread.argmax()], contexts)
+        for law, gap in law_violations(problem.target, mu, gradients=False).items():
+            if gap > 1e-3:
+                size = "to NaN" if math.isinf(gap) else f"by {gap:.1%}"
+                warn(
+                    f"{functions['target'].name} {_UNLEARNABLE[law]} (its output changed "
+                    f"{size}). No transformer can learn that: for each of them, {LAWS[law]}."
+                )

@@ -23,7 +23,7 @@ class Display:
 
     def __init__(self, jobs: int) -> None:
         self._jobs, self._ended, self._lock = jobs, 0, threading.RLock()
-        self._has_bars = sys.stderr.isatty() and processes.leading()
+        self._has_bars = sys.stderr.isatty() and processes.is_leader()
         self._bars: dict[str, tqdm] = {}
         self._logged: dict[str, float] = {}
         # A notebook can redraw only one line.
@@ -127,5 +127,5 @@ class Meter:
 
     def _count_seconds(self) -> None:
         last, self._counted = self._counted, time.monotonic()
-        if processes.leading():
+        if processes.is_leader():
             self._job.run.add_seconds(self._share * (self._counted - last))

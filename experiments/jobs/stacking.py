@@ -13,10 +13,10 @@ from ..settings.flat import canonical
 from ..store import status
 from ..system import memory
 from ..training import processes, stacked
-from ..training.early_stopping import stops_early
 from ..training.loop import solve
 from ..training.problem import numerics
-from . import execute, manifest, requirements
+from ..training.validation import stops_early
+from . import execute, manifest, preflight
 from .job import Job
 from .progress import Display, Meter
 from .tracking import track
@@ -52,7 +52,7 @@ def split(runs: Sequence[list[Job]], devices: int, most: int) -> list[list[Job]]
     job = runs[0][0]
     if (size := job.config.cluster.stack) == "auto":
         with numerics(job.config):
-            needed = requirements.training_bytes(job.config, job.problem, job.learner)
+            needed = preflight.training_bytes(job.config, job.problem, job.learner)
         size = devices * max(1, min(_MOST_PER_DEVICE, memory.capacity() // (2 * needed)))
     size = math.ceil(len(runs) / math.ceil(len(runs) / min(size, most)))
     return [[j for run in runs[i : i + size] for j in run] for i in range(0, len(runs), size)]

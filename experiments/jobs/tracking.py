@@ -106,7 +106,7 @@ def unsent(job: Job) -> bool:
 @contextmanager
 def track(job: Job) -> Iterator[Tracker]:
     """A job's tracker, for the process that holds the run's lock."""
-    if not (processes.leading() and unsent(job)):
+    if not (processes.is_leader() and unsent(job)):
         yield Tracker(None, job)
         return
     settings = job.given.model_dump(mode="json")

@@ -2,7 +2,7 @@
 
 import hashlib
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,63 @@ from ..figures import tables
 from ..store.rundir import RunDir
 from ..store.status import recorded_runs
 from ..system import files, provenance
-from . import questions
 
 _RECORD = "reproduced.json"
 _TEMPLATE = Path(__file__).with_name("page.html.jinja")
 _MARK = '<meta name="generator" content="uat-jax">'
+PARTS = {
+    "One narrow transformer is universal (Furuya, de Hoop and Peyré)": {
+        "unmasked": (
+            "Does a transformer of Theorem 1's size approach an in-context map as it gets deeper?"
+        ),
+        "causal": "Does a masked one approach a causal map, as Theorem 2 says?",
+        "precision": "How low does the worst error over all contexts and queries go?",
+        "worst_case": "Does training against the worst case lower it?",
+        "digits": "Does depth help on real contexts too?",
+        "objects": "What do a context, its image and the attention look like?",
+    },
+    "It serves any number of tokens": {
+        "long_context": (
+            "Does a model that trained on short contexts keep its error on very long ones?"
+        ),
+        "mean_field": (
+            "How fast does the output on n tokens approach that on the continuous measure?"
+        ),
+        "continuity": "Is the model as continuous in the Wasserstein distance as its target?",
+    },
+    "The proof, its limits, and what it leaves open": {
+        "construction": (
+            "How does the transformer that the proof builds compare with a trained one?"
+        ),
+        "limits": "Do maps outside the theorems stay out of reach?",
+        "scaling": "At what rate does the error fall with the depth, and which other sizes matter?",
+        "paths": (
+            "At equal parameters, does one wide layer or do many narrow ones learn a path better?"
+        ),
+    },
+    "In-context learning, and maps between measures": {
+        "regression": (
+            "Does a transformer learn regression in context as well as the classical estimators?"
+        ),
+        "particles": "Can it learn how a flock moves, even from snapshots without pairs?",
+    },
+    "Which kinds of attention are universal (Cheng, Lin, Shen and Li)": {
+        "check": "Does this attention meet the sufficient conditions for universality?",
+        "families": "Which of the paper's families meet them?",
+        "symmetry": "Does a model with more symmetry than its target stop at a floor?",
+        "connectivity": (
+            "Does sparse attention stop at a floor until its layers connect the tokens?"
+        ),
+        "one_layer": "Is one mixing layer enough, if many feed-forward layers follow it?",
+        "open_cases": "Do LayerNorm, several heads, experts or a mask change what is learned?",
+    },
+    "Checks against published results": {
+        "validation": "Do our numbers agree with closed forms and known rates?",
+        "max_regression": "Do we reproduce the Set Transformer's max regression?",
+    },
+}
+OWN = "Your own experiments"
+QUESTIONS = {name: question for part in PARTS.values() for name, question in part.items()}
 
 
 def require_ours(folder: Path) -> None:
@@ -46,7 +98,7 @@ def write(folder: Path) -> None:
     names = [path.parent.name for path in folder.glob(f"*/{_RECORD}")]
     parts = {
         title: {name: experiment(folder / name) for name in members}
-        for title, members in questions.ordered(names).items()
+        for title, members in ordered(names).items()
     }
     template = jinja2.Template(
         _TEMPLATE.read_text("utf-8"),
@@ -59,7 +111,7 @@ def write(folder: Path) -> None:
 
 def experiment(folder: Path) -> dict[str, Any]:
     """Its record, with either its results or its `trouble`. Damage does not stop the report."""
-    question = questions.QUESTIONS.get(folder.name, folder.name)
+    question = QUESTIONS.get(folder.name, folder.name)
     recorded: dict[str, Any] = {"command": "", "description": "", "question": question}
     try:
         recorded |= files.read_json(folder / _RECORD)
@@ -143,3 +195,10 @@ def _links(folder: Path, name: str) -> dict[str, str]:
         f"tables/{name}.json": "JSON",
     }
     return {path: text for path, text in formats.items() if (folder / path).exists()}
+
+
+def ordered(names: Sequence[str]) -> dict[str, list[str]]:
+    """The experiments under the titles of their parts."""
+    parts = {title: [name for name in part if name in names] for title, part in PARTS.items()}
+    parts[OWN] = sorted(name for name in names if name not in QUESTIONS)
+    return {title: members for title, members in parts.items() if members}

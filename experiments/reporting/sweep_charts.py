@@ -9,7 +9,7 @@ import pandas as pd
 
 from ..errors import InputError, describe
 from ..figures import Exhibit, charts
-from ..figures.points import combinations, points, settings_of, telling
+from ..figures.points import combinations, distinguishing, points, settings_of
 from ..settings.chart import Chart
 from ..store import results
 from ..store.record import Record
@@ -47,7 +47,7 @@ def comparing(jobs: Sequence[Record]) -> list[SweepChart]:
         summary = points(table, Chart(x=x))
     except InputError:  # Drawing it fails in the same way, and lists the reason.
         return [SweepChart(COMPARISONS[0], table.copy, Chart(x=x))]
-    keys = telling(summary, [x, "model"], _problem_first(summary))
+    keys = distinguishing(summary, [x, "model"], _problem_first(summary))
     panel = [key for key in keys if key.startswith(_OF_THE_PROBLEM)]
     color = ["model", *(key for key in keys if key not in panel)]
     if len(combinations(summary, panel)) > _MOST_PANELS:

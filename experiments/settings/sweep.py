@@ -63,7 +63,7 @@ def _require_columns(configs: Sequence[Config]) -> None:
     keys = {key for config in configs for key in flatten(config.model_dump(exclude={"figures"}))}
     known = {*keys, *map(column_of, keys), *OTHER_COLUMNS}
     for name, chart in charts.items():
-        for key in chart.keys:
+        for key in () if chart.study_table else chart.keys:  # A table has columns of its own.
             if key not in known:
                 close = difflib.get_close_matches(key, known, n=1, cutoff=0.4)
                 remedy = f"Did you mean {close[0]}?" if close else "Give a full key."

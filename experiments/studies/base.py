@@ -15,7 +15,7 @@ from ..errors import RunError
 from ..figures.labels import noted, series
 from ..jobs.job import Job
 from ..settings import words
-from ..training.evaluate import Answers, Exam, in_pieces
+from ..training.evaluate import Answers, EvalSet, in_pieces
 from ..training.problem import STUDY, Example, stream
 
 
@@ -24,8 +24,8 @@ def study_key(job: Job) -> PRNGKeyArray:
     return stream(job.config.eval.seed, STUDY)
 
 
-def typical_exam(job: Job) -> Exam:
-    return next(exam for exam in job.exams if exam.n == job.typical_size)
+def typical_eval_set(job: Job) -> EvalSet:
+    return next(eval_set for eval_set in job.eval_sets if eval_set.n == job.typical_size)
 
 
 def context(batch: Measure, index: int) -> Measure:

@@ -20,7 +20,7 @@ from ..jobs.job import Findings, Job, Study, Table
 from ..store.view import View
 from ..training import constructed
 from ..training.evaluate import Row
-from .base import finite, typical_exam
+from .base import finite, typical_eval_set
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Construction(Study):
         if job.config.train.init != "construction":
             return Findings([], tables)
         fitted = constructed.products(job.config, job.problem)
-        n, examples, _, method = typical_exam(job)
+        n, examples, _, method = typical_eval_set(job)
         with float64():
             products, examples = jax.tree.map(_double, (fitted, examples))
             answer = jit(_answers)

@@ -32,7 +32,7 @@ from .base import (
     rms,
     study_key,
     target_answers,
-    typical_exam,
+    typical_eval_set,
 )
 
 Part = Literal["modulus", "lipschitz", "dimension", "regularity"]
@@ -75,7 +75,7 @@ class Continuity(Study):
 
     def _modulus(self, job: Job, params: Any) -> Table:
         """Unseen contexts, each moved by a shift and a scatter of 0.001 to 1."""
-        rng, contexts = _rng(job), typical_exam(job).judged.mu
+        rng, contexts = _rng(job), typical_eval_set(job).judged.mu
         mu = jax.tree.map(lambda a: np.asarray(a)[np.arange(self.pairs) % len(a)], contexts)
         size, mix = 1e-3 ** rng.random((self.pairs, 1, 1)), rng.random((self.pairs, 1, 1))
         noise = rng.standard_normal((2, *mu.points.shape))
@@ -97,7 +97,7 @@ class Continuity(Study):
         ]
 
     def _lipschitz(self, job: Job, params: Any) -> Table:
-        centres = typical_exam(job).judged.mu, job.config.eval.seed
+        centres = typical_eval_set(job).judged.mu, job.config.eval.seed
         constants = {
             "target": self._target_constants(job.problem, *centres),
             "model": self._constants(job.learner.argument(params), *centres),

@@ -25,7 +25,7 @@ from ..data import Sequences
 from ..jobs.job import Job
 from ..sequence_targets import SequenceTarget
 from ..system.caching import cached
-from .base import typical_exam
+from .base import typical_eval_set
 
 SAMPLES = 32_768
 STANDARD_ERRORS = 3
@@ -71,7 +71,7 @@ def bound(job: Job) -> Bound | None:
     if not isinstance(target, SequenceTarget) or (known := structure(job)) is None:
         return None
     group, pattern = known
-    points = np.asarray(typical_exam(job).judged.mu.points, np.float64)
+    points = np.asarray(typical_eval_set(job).judged.mu.points, np.float64)
     if isinstance(target.map, Equivariant):
         return _symmetry(target.map, group, points.shape)
     blocks = job.learner.network.blocks

@@ -34,8 +34,8 @@ class LpError(Study):
     def measure(self, job: Job, params: Any) -> Findings:
         predict = partial(job.learner.predict, params)
         rows = [
-            lp_error(in_pieces(predict, exam.judged, exam.judged.mu.n), exam, self.p)
-            for exam in job.exams
+            lp_error(in_pieces(predict, eval_set.judged, eval_set.judged.mu.n), eval_set, self.p)
+            for eval_set in job.eval_sets
         ]
         # A floor of the mean square holds for every higher power too, and for no lower one.
         if self.p >= 2 and (bound := floors.bound(job)):

@@ -96,7 +96,11 @@ class MaxRegression(Study):
         sets = _sets(job, n, count)
         errors = dict(enumerate(_errors(job, params, sets).reshape(n, count), 1))
         pooled = float(np.mean([*errors.values()]))
-        errors |= {exam.n: _errors(job, params, exam.atoms) for exam in job.exams if exam.n > n}
+        errors |= {
+            eval_set.n: _errors(job, params, eval_set.atoms)
+            for eval_set in job.eval_sets
+            if eval_set.n > n
+        }
         by_size = [
             {"n": size, "extrapolated": size > n, "value": values.mean(), "contexts": len(values)}
             for size, values in errors.items()

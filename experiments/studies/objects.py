@@ -68,9 +68,11 @@ class Objects(Study):
 
 
 def _unseen(job: Job, tokens: int, count: int) -> Measure:
-    exams = sorted(job.exams, key=lambda exam: exam.n)
-    exam = next((exam for exam in exams[::-1] if exam.n <= tokens), exams[0])
-    return jax.tree.map(lambda leaf: np.asarray(leaf)[:count], exam.atoms.mu)
+    eval_sets = sorted(job.eval_sets, key=lambda eval_set: eval_set.n)
+    eval_set = next(
+        (eval_set for eval_set in eval_sets[::-1] if eval_set.n <= tokens), eval_sets[0]
+    )
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[:count], eval_set.atoms.mu)
 
 
 def _atoms(mu: Measure, vectors: dict[str, Any]) -> Table:

@@ -23,8 +23,7 @@ from ..jobs.job import Findings, Job, Study
 from ..labelled import InContext
 from ..store.view import View
 from ..system.caching import cached
-from ..training.by_position import position_errors
-from ..training.evaluate import RowOnOtherData, in_pieces
+from ..training.evaluate import RowOnOtherData, in_pieces, position_errors
 from ..training.learner import Learner
 from ..training.problem import EVAL, Example, Problem, stream
 from .base import finite

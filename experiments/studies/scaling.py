@@ -19,7 +19,7 @@ from ..figures import Canvas, Exhibit
 from ..figures.labels import seeds_note, split
 from ..jobs.job import Findings, Job, Study, Table
 from ..store.view import View
-from .base import finite, model_answers, rates, typical_exam
+from .base import finite, model_answers, rates, typical_eval_set
 
 # The cases that plot the error against one setting.
 _AXES = {
@@ -106,7 +106,7 @@ def _token_norms(model: MeasureTransformer, batch: Measure) -> Float[jax.Array, 
 
 
 def _norms(job: Job, params: Any) -> Table:
-    mu = typical_exam(job).judged.mu
+    mu = typical_eval_set(job).judged.mu
     share = np.asarray(mu.probabilities)[..., None]
     norms = finite(np.where(share > 0, job.learner.compiled(_token_norms)(params, mu), 0), "model")
     values = {
@@ -121,7 +121,7 @@ def _norms(job: Job, params: Any) -> Table:
 
 
 def _by_time(job: Job, params: Any) -> Table:
-    examples = job.exams[-1].atoms
+    examples = job.eval_sets[-1].atoms
     squares = ((model_answers(job, params, examples) - examples.y) ** 2).sum(-1)
     times = np.asarray(examples.mu.times, float)
     spans = np.maximum(np.ptp(times, axis=1, keepdims=True), 1e-30)

@@ -17,7 +17,7 @@ from ..figures.labels import series
 from ..jobs.job import Job, Table
 from ..store.view import View
 from ..training.evaluate import in_pieces
-from .base import questions, typical_exam
+from .base import questions, typical_eval_set
 
 _PANELS = 8  # the most witnesses that are drawn
 
@@ -29,7 +29,7 @@ class Sampled(NamedTuple):
 
 def worst_sampled(job: Job, params: Any, allowed: Callable[[Measure], bool]) -> Sampled | None:
     """What gives `max_error` at the training size, among the contexts that are `allowed`."""
-    examples = jax.tree.map(np.asarray, typical_exam(job).judged)
+    examples = jax.tree.map(np.asarray, typical_eval_set(job).judged)
     answers = in_pieces(partial(job.learner.predict, params), examples, examples.mu.n)
     errors = examples.errors(answers)
     for context in np.argsort(-errors.max(1), kind="stable"):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from uat_jax import InContextMap, Measure, wasserstein
 from uat_jax.capabilities import capabilities
@@ -17,7 +17,6 @@ from ..errors import InputError, RunError
 from ..labelled import InContext
 from ..settings.config import Config, Eval
 from ..system.caching import cached
-from .by_position import position_errors
 from .problem import EVAL, Example, Problem, stream
 
 Answers = Float[np.ndarray, "contexts m d_out"]
@@ -25,10 +24,12 @@ Answers = Float[np.ndarray, "contexts m d_out"]
 # The tokens that one call on the device evaluates, unless a single context has more. A CPU is
 # fastest on what its cache holds, and an accelerator needs work for all its cores.
 _TOKENS_ON_A_CPU, _TOKENS_ON_AN_ACCELERATOR = 2**12, 2**16
+# A target that is this much smaller at one position than at all is 0 there, up to rounding.
+_VANISHING = 1e-5
 
 
-class Exam(NamedTuple):
-    """The examples of one context size. Every run of a problem sits the same ones.
+class EvalSet(NamedTuple):
+    """The examples of one context size. Every run of a problem is evaluated on the same ones.
 
     `atoms` has its queries at the atoms, which W₂ needs whatever `judged` has.
     """
@@ -90,12 +91,12 @@ def contexts_at_once(n: int, count: int) -> int:
     return max(least, min(_TOKENS_ON_AN_ACCELERATOR // n, 2 ** (count - 1).bit_length()))
 
 
-def exams(config: Config, problem: Problem) -> list[Exam]:
-    return [exam(problem, problem.source, config.eval, n) for n in sizes(config, problem)]
+def eval_sets(config: Config, problem: Problem) -> list[EvalSet]:
+    return [eval_set(problem, problem.source, config.eval, n) for n in sizes(config, problem)]
 
 
 @cached
-def exam(problem: Problem, source: Source, settings: Eval, n: int) -> Exam:
+def eval_set(problem: Problem, source: Source, settings: Eval, n: int) -> EvalSet:
     """The problem's target on contexts of n tokens that the source holds out."""
     # The same keys at every size: a curve then shows the size, and not the luck of the draw.
     context_key, query_key = jax.random.split(stream(settings.seed, EVAL))
@@ -114,7 +115,7 @@ def exam(problem: Problem, source: Source, settings: Eval, n: int) -> Exam:
         method = f"{n // 2} examples and {min(m, n - n // 2)} queries"
     for examples in (atoms, judged):
         require_valid(examples, f"evaluation context of {n} tokens", problem.labelled)
-    return Exam(n, judged, atoms, method)
+    return EvalSet(n, judged, atoms, method)
 
 
 def require_valid(examples: Example, what: str, labelled: bool = False) -> None:
@@ -140,10 +141,10 @@ def require_valid(examples: Example, what: str, labelled: bool = False) -> None:
 
 
 def evaluate(
-    predict: Callable[[Example], jax.Array], exams: list[Exam], settings: Eval
+    predict: Callable[[Example], jax.Array], eval_sets: list[EvalSet], settings: Eval
 ) -> Iterator[Row]:
     """`rel_rmse`, `max_error` and `w2_output` at each size, summed in float64."""
-    for n, judged, atoms, method in exams:
+    for n, judged, atoms, method in eval_sets:
         answers = in_pieces(predict, judged, judged.mu.n).astype(np.float64)
         y, share = np.asarray(judged.y, np.float64), np.asarray(judged.share, np.float64)
         errors = judged.errors(answers)
@@ -163,7 +164,7 @@ def standard_rows(
     predict: Callable[[Example], jax.Array], config: Config, problem: Problem
 ) -> list[Row]:
     """The evaluation that every run has: `evaluate`, and under a mask `position_rmse`."""
-    every = exams(config, problem)
+    every = eval_sets(config, problem)
     rows = list(evaluate(predict, every, config.eval))
     if not config.masked:
         return rows
@@ -183,14 +184,14 @@ def _require_finite(values: np.ndarray, n: int) -> None:
         raise RunError(f"the model's output is not finite on a context of {n} tokens.")
 
 
-def lp_error(answers: Answers, exam: Exam, p: float) -> Row:
+def lp_error(answers: Answers, eval_set: EvalSet, p: float) -> Row:
     """(mean ‖model − target‖^p)^{1/p}, over the contexts and their tokens, as the floors are."""
-    share = np.asarray(exam.judged.share, np.float64)
-    errors = exam.judged.errors(answers)
-    _require_finite(errors, exam.n)
+    share = np.asarray(eval_set.judged.share, np.float64)
+    errors = eval_set.judged.errors(answers)
+    _require_finite(errors, eval_set.n)
     unit = errors.max() or 1  # keeps a high power in range
     value = unit * (share * (errors / unit) ** p).sum(-1).mean() ** (1 / p)
-    return Row(exam.n, "lp_error", value, len(errors), f"p = {p:g}, {exam.method}")
+    return Row(eval_set.n, "lp_error", value, len(errors), f"p = {p:g}, {eval_set.method}")
 
 
 def _w2_output(n: int, images: Answers, examples: Example, settings: Eval) -> Row:
@@ -235,3 +236,40 @@ def in_pieces(function: Callable[[Any], Any], batch: Any, n: int) -> Any:
         for rows in (np.arange(start, start + size) for start in range(0, count, size))
     ]
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *pieces)
+
+
+class PositionError(NamedTuple):
+    """The relative RMSE of the queries that see exactly n tokens, and what it rests on."""
+
+    n: int
+    value: float
+    contexts: int
+    method: str
+
+
+def position_errors(
+    errors: Float[np.ndarray, "contexts m"], examples: Example
+) -> Iterator[PositionError]:
+    """One for each number of tokens that some query sees. `errors` are those of the queries."""
+    share, seen = np.asarray(examples.share, np.float64), _tokens_seen(examples)
+    squares = (np.asarray(examples.y, np.float64) ** 2).sum(-1)
+    mass, error, size = (
+        np.bincount(seen.ravel(), (share * values).ravel()) for values in (1, errors**2, squares)
+    )
+    pairs = np.unique(np.stack([seen[share > 0], np.nonzero(share > 0)[0]]), axis=1)
+    pooled = size.sum() / mass.sum()
+    for n, contexts in zip(*np.unique(pairs[0], return_counts=True), strict=True):
+        unit, method = size[n] / mass[n], "queries that see n tokens"
+        if unit <= _VANISHING**2 * pooled:
+            unit, method = pooled, "the target is 0 here, so relative to it at all positions"
+        value = np.sqrt(error[n] / mass[n] / unit) if unit else np.nan
+        yield PositionError(int(n), float(value), int(contexts), method)
+
+
+def _tokens_seen(examples: Example) -> Int[np.ndarray, "contexts m"]:
+    times, weights = np.asarray(examples.mu.times), np.asarray(examples.mu.weights)
+    asked = times if examples.t is None else np.asarray(examples.t)
+    if examples.atoms is not None:
+        asked = np.take_along_axis(times, np.asarray(examples.atoms), axis=1)
+    contexts = zip(times, weights, asked, strict=True)
+    return np.stack([np.sort(s[w > 0]).searchsorted(t, side="right") for s, w, t in contexts])

@@ -48,7 +48,7 @@ def solve(solver: Solver, checkpoint_seconds: float) -> None:
             if solver.is_finished:
                 break
             signal = processes.stop_signal()
-            processes.lead(partial(save_if_due, bool(signal)))
+            processes.on_leader(partial(save_if_due, bool(signal)))
             if signal:
                 raise interrupts.Interrupted(signal)
 
@@ -62,7 +62,7 @@ def save_progress(checkpoints: Checkpoints, state: Any, curve: np.ndarray) -> No
 
 def trained_params(run: RunDir, shapes: Any) -> Any:
     """A finished run's parameters, which one process reads for all."""
-    leaves = processes.lead(lambda: jax.device_get(jax.tree.leaves(run.model(shapes))))
+    leaves = processes.on_leader(lambda: jax.device_get(jax.tree.leaves(run.model(shapes))))
     return jax.tree.unflatten(jax.tree.structure(shapes), map(jnp.asarray, leaves))
 
 

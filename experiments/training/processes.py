@@ -24,7 +24,7 @@ def several() -> bool:
     return jax.distributed.is_initialized() and jax.process_count() > 1
 
 
-def leading() -> bool:
+def is_leader() -> bool:
     return not several() or jax.process_index() == 0
 
 
@@ -61,7 +61,7 @@ def joined(cluster: Cluster, device: int | None = None) -> Iterator[None]:
     # One process that stopped by itself would leave the others waiting for it.
     with interrupts.held(), Path(os.devnull).open("w") as nowhere:
         try:
-            with nullcontext() if leading() else redirect_stdout(nowhere):
+            with nullcontext() if is_leader() else redirect_stdout(nowhere):
                 yield
         except InputError:
             raise
@@ -71,12 +71,12 @@ def joined(cluster: Cluster, device: int | None = None) -> Iterator[None]:
             os._exit(1)  # An orderly exit waits for the others, who wait for this one.
 
 
-def lead(action: Callable[[], _Value]) -> _Value:
+def on_leader(action: Callable[[], _Value]) -> _Value:
     """The leader alone calls `action`. Every process gets its result, or its failure."""
     if not several():
         return action()
     message, cause = b"", None
-    if leading():
+    if is_leader():
         try:
             message = pickle.dumps((action(), None))
         except Exception as error:

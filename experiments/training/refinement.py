@@ -24,11 +24,11 @@ from ..store.checkpoints import Checkpoints
 from ..system.caching import cached
 from . import processes
 from .evaluate import in_pieces
+from .first_order import steps_per_scan
 from .learner import Learner
 from .loop import Curve, save_progress
 from .problem import REFINEMENT, Problem, ask, stream
-from .selection_data import training_parts
-from .train import steps_per_scan
+from .validation import training_parts
 
 _DOMAIN_SHARE, _DOMAIN_TOKENS = 0.75, 8
 _VALIDATION_CONTEXTS = 512
@@ -72,14 +72,14 @@ class GaussNewton:
         """Validates the trained model, and saves it so that it need not be trained again."""
         self.curve, self.borrowed_seconds = curve, np.array(borrowed_seconds, float)
         self._progress = self.refiner.init(params)
-        processes.lead(self.save)
+        processes.on_leader(self.save)
 
     def resume(self) -> bool:
-        if not processes.lead(self._checkpoints.last_step):
+        if not processes.on_leader(self._checkpoints.last_step):
             return False
         zeros = jax.tree.map(jnp.zeros_like, self._learner.shapes)
         template = self.curve, self.borrowed_seconds, self.refiner.init(zeros)
-        if not (resumed := processes.lead(lambda: self._checkpoints.resume(template))):
+        if not (resumed := processes.on_leader(lambda: self._checkpoints.resume(template))):
             return False
         saved = jax.tree.unflatten(jax.tree.structure(template), resumed[0])
         self.curve, self.borrowed_seconds, self._progress = saved

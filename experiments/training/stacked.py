@@ -24,11 +24,11 @@ from ..settings.components import builder
 from ..settings.config import Config
 from ..store.checkpoints import Checkpoints
 from ..user.arguments import UserCode
+from .first_order import begin
 from .learner import Learner, State
 from .loop import Curve, require_finite, save_progress
 from .origin import Origin
 from .problem import Problem
-from .train import begin
 
 _SOAP, _ADAM = "experiments.optimizers.soap", "experiments.optimizers.adam"
 _NUMBERS = ("learning_rate", "weight_decay", "clip", "b1", "b2")

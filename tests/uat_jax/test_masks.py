@@ -24,7 +24,6 @@ from uat_jax import (
 )
 from uat_jax.attention import SparseAttention, patterns
 from uat_jax.attention.linear import LinearAttention
-from uat_jax.integral import cudnn
 
 METHODS = ["dense", "blocked", "fused", "scalar", "sharded"]
 NOT_FINITE = [np.nan, np.inf, -np.inf]
@@ -74,22 +73,6 @@ def test_a_nan_spoils_only_its_own_head_and_coordinate(method):
     np.testing.assert_allclose(attend(q, k, v, None, times, times, method), expected, rtol=1e-6)
     expected = np.broadcast_to(expected[-1], v.shape)
     np.testing.assert_allclose(attend(q, k, v, method=method), expected, rtol=1e-6)
-
-
-def test_cudnn_gets_no_hidden_nan(monkeypatch):
-    calls, attention = [], jax.nn.dot_product_attention
-
-    def stand_in(*arguments, is_causal, implementation):
-        calls.append(implementation)
-        return attention(*arguments, is_causal=is_causal)
-
-    monkeypatch.setattr(cudnn, "available", lambda: True)
-    monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)
-    ones, times = jnp.ones((128, 1, 8), jnp.bfloat16), np.arange(128)
-    out = attend(ones, ones, ones.at[-1].set(jnp.nan), None, times, times).astype(float)
-    assert calls == ["cudnn"]
-    np.testing.assert_allclose(out[:-1], 1, atol=0.01)
-    assert np.isnan(out[-1]).all()
 
 
 def layer(mixer):

@@ -15,7 +15,7 @@ from flax import nnx
 from ..arrays import require_positive
 from ..attention import MeasureAttention
 from ..errors import ArgumentError
-from ..feedforward import MLP
+from ..layers.feedforward import MLP
 from ..transformer import Block, MeasureTransformer
 from .products import SumOfProducts
 

@@ -11,7 +11,7 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from ..errors import ArgumentError
-from ..feedforward import ACTIVATIONS
+from ..layers.feedforward import ACTIVATIONS
 from ..maps import Points, Times, resolve_queries
 from ..measure import Measure
 from ..moments import mean

@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from ..arrays import as_float, einsum
 from ..attention import MeasureAttention
-from ..feedforward import Affine
+from ..layers.feedforward import Affine
 from ..maps import Outputs, Points
 from .continuous import Continuous
 

@@ -12,7 +12,7 @@ from jaxtyping import Float, Real
 from ..arrays import as_float, as_times, as_weights, concrete, underflows
 from ..errors import ArgumentError
 from ..masking import finite_part, shielded
-from . import cudnn, fused, streaming
+from . import fused, streaming
 from .blocked import BLOCKED
 from .dense import dense
 from .driver import Context, apply
@@ -83,21 +83,14 @@ def attend(
             with np.errstate(divide="ignore"):
                 log_weights = jnp.asarray(np.log(host.astype(np.float64)), dtype)
     if query_times is not None and key_times is not None:
-        times = query_times, key_times
-        query_times, key_times = as_times(*times)
+        query_times, key_times = as_times(query_times, key_times)
         _check_length("query_times", query_times, len(q))
         _check_length("key_times", key_times, len(k))
-    elif query_times is None and key_times is None:
-        times = None
-    else:
+    elif query_times is not None or key_times is not None:
         raise ArgumentError("A mask needs both query_times and key_times: pass both or neither.")
 
     if v.size == 0:
         return jnp.zeros((len(q), *v.shape[1:]), jnp.result_type(q, k, v))
-    if method == "auto" and weights is None and cudnn.applies(q, k, v, times):
-        causal = times is not None
-        attention = partial(cudnn.differentiable, partial(_in_order, causal=causal), causal)
-        return shielded(attention, q, k, v, query_times, key_times)
     method = Sharded.over_all_devices() if method == "sharded" else method
     return _attend(q, k, v, weights, log_weights, query_times, key_times, method)
 
@@ -147,11 +140,6 @@ def _attend(
 
     q = q * q.shape[2] ** -0.5
     return shielded(attention, q, k, v, query_times, key_times).astype(out_dtype)
-
-
-def _in_order(q: Array, k: Array, v: Array, causal: bool) -> Array:
-    times = jnp.arange(len(k)) if causal else None
-    return _attend(q, k, v, None, None, times, times, "auto")
 
 
 def _compute(context: Context, method: str | Sharded) -> Array:

@@ -9,7 +9,7 @@ from flax import nnx
 from ..arrays import initial_weights
 from ..attention import MeasureAttention
 from ..errors import ArgumentError
-from ..feedforward import MLP
+from ..layers.feedforward import MLP
 from ..maps import WithTime
 from ..transformer import Block, MeasureTransformer
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import jax.numpy as jnp
 
+from ..layers.pooling import maximum
 from ..maps import Outputs, Points, Times, resolve_queries
 from ..measure import Measure
-from ..pooling import maximum
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Float
 
 from ..arrays import einsum, float64, require_positive
-from ..feedforward import ACTIVATIONS
+from ..layers.feedforward import ACTIVATIONS
 from .verdicts import CannotCheck, Verdict, Witness
 
 Family = Callable[[Any, Float[Array, "m d"]], Float[Array, "m d"]]

@@ -150,8 +150,8 @@ def test_a_files_tokens_train_or_choose_or_are_reported(kind, tmp_path):
 
     trained = tokens(job.problem.batches(job.config, 0, 20).mu)
     choosing, reported = (
-        tokens(job.validation_exam.judged.mu),
-        tokens(*(e.judged.mu for e in job.exams)),
+        tokens(job.validation_set.judged.mu),
+        tokens(*(e.judged.mu for e in job.eval_sets)),
     )
     assert min(map(len, (trained, choosing, reported))) >= 16
     assert len(trained | choosing | reported) == len(trained) + len(choosing) + len(reported)

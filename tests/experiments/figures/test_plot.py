@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from matplotlib.colors import to_hex
 
 from experiments import InputError, plot
-from experiments.figures import colours
+from experiments.figures import style
 from experiments.figures.points import summarize
 from experiments.settings import composition, words
 from experiments.settings.chart import Chart
@@ -171,9 +171,9 @@ def test_baselines_span_an_axis_that_they_have_no_place_on():
 def test_a_model_keeps_its_colour_and_has_words():
     for models in (["transformer", "rbf"], ["mine", "rbf"], ["rbf"]):
         figure = plot(one_problem(model=models), x="depth", color="model")
-        assert to_hex(figure.axes[0].lines[-1].get_color()) == colours.of_model("rbf")
+        assert to_hex(figure.axes[0].lines[-1].get_color()) == style.of_model("rbf")
     names = composition.options("model")
-    assert len({colours.of_model(name) for name in names}) == len(names)
+    assert len({style.of_model(name) for name in names}) == len(names)
     assert [name for name in names if "_" in words.value("model", name)] == []
 
 

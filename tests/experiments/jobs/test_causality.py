@@ -54,6 +54,6 @@ def test_a_finished_run_that_looks_ahead_is_refused_too(tmp_path, monkeypatch):
     (tmp_path / "mine.py").write_text(MIXERS)
     model = "model=custom", f"model.mixer={tmp_path}/mine.py:Forgetful", "masked=true"
     with monkeypatch.context() as patch:  # as in release 0.2.0
-        patch.setattr("experiments.jobs.causality.check", lambda *_: None)
+        patch.setattr("experiments.jobs.suitability.check_mask", lambda *_: None)
         run(tmp_path / "out", *model, "error_figures=false")
     run(tmp_path / "out", *model, "error_figures=false", status=2)

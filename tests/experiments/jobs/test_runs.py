@@ -80,8 +80,8 @@ def test_the_metrics_are_those_of_the_loaded_model(folder, monkeypatch):
     (job,) = plan.plan(sweep.expand([*TINY, "train.steps=250"]))
     monkeypatch.chdir(folder / "runs")
     loaded = experiments.load(only_run(folder).name)
-    (exam,) = job.exams
-    mu = exam.judged.mu
+    (eval_set,) = job.eval_sets
+    mu = eval_set.judged.mu
     found, wanted = (np.asarray(jax.vmap(f)(mu))[..., 0] for f in (loaded.model, loaded.target))
     w, values = mu.weights, pd.read_csv(folder / "results.csv").set_index("metric").value
 
@@ -101,7 +101,7 @@ def test_a_batch_depends_on_the_seed_and_the_step_alone():
     np.testing.assert_array_equal(first.problem.batches(first.config, 3, 2).mu.points, long[3:])
     others = [
         second.problem.batches(second.config, 0, 5).mu.points,
-        first.exams[0].judged.mu.points,
+        first.eval_sets[0].judged.mu.points,
     ]
     for other in (*others, long[1:]):
         inside = np.asarray(other)[(np.abs(other) < 1) & (other != 0)]

@@ -16,7 +16,7 @@ from experiments.run import main
 from experiments.settings import components, sweep
 from experiments.studies import floors
 from experiments.studies.mixer_checks import check_mixer
-from experiments.training.evaluate import Exam, lp_error
+from experiments.training.evaluate import EvalSet, lp_error
 from experiments.training.problem import Example
 from tests.families import quick_compiler  # noqa: F401
 from tests.test_docs import blocks, commands
@@ -150,7 +150,7 @@ def test_what_cannot_be_meant_is_refused_before_training(arguments, message, cap
 def test_lp_error_is_a_mean_over_tokens(p, expected):
     answers = np.array([[[3.0, 4], [0, 0]], [[0, 1], [0, 0]]])
     example = Example(None, np.zeros((2, 2, 2)), np.full((2, 2), 0.5))
-    assert lp_error(answers, Exam(2, example, example, ""), p).value == pytest.approx(expected)
+    assert lp_error(answers, EvalSet(2, example, example, ""), p).value == pytest.approx(expected)
 
 
 def test_a_matched_target_follows_the_models_pattern():
@@ -165,7 +165,7 @@ def test_the_floors_are_what_the_best_maps_reach():
 
     arguments = "case=C_n", "target.group=trivial", "train.tokens=3"
     (job,) = jobs("+exp=symmetry", "budget=smoke", *arguments)
-    x, f = np.asarray(job.exams[0].judged.mu.points), jax.jit(jax.vmap(job.problem.target))
+    x, f = np.asarray(job.eval_sets[0].judged.mu.points), jax.jit(jax.vmap(job.problem.target))
     turns = [np.roll(f(Measure(np.roll(x, s, 1))), -s, 1) for s in range(3)]
     best, bound = np.sqrt(((turns[0] - np.mean(turns, 0)) ** 2).sum(-1).mean()), floors.bound(job)
     assert bound.drawn <= best <= 1.03 * bound.drawn

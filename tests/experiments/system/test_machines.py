@@ -9,7 +9,7 @@ import pytest
 
 from experiments.commands import cli
 from experiments.errors import InputError
-from experiments.jobs import plan, requirements
+from experiments.jobs import plan, preflight
 from experiments.settings import sweep
 from experiments.store.rundir import RunDir
 from experiments.system import compilation, files
@@ -35,7 +35,7 @@ def test_on_a_tpu_float64_goes_to_the_host_and_is_refused_for_training(monkeypat
         assert jax.default_device.value.platform == "cpu"
         assert jnp.zeros(1).dtype == jnp.float64
     with pytest.raises(InputError, match="x64=false"):
-        requirements.check_start(job.config, job.problem, job.learner)
+        preflight.check_start(job.config, job.problem, job.learner)
 
 
 @pytest.mark.parametrize("users_flags", ["", "--xla_gpu_exclude_nondeterministic_ops=false"])

@@ -12,7 +12,7 @@ import experiments
 from experiments.jobs import plan
 from experiments.run import main
 from experiments.settings import sweep
-from experiments.training.by_position import position_errors
+from experiments.training.evaluate import position_errors
 from experiments.training.problem import Example
 from tests.commands import TINY, run
 from uat_jax import Measure

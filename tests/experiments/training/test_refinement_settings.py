@@ -171,7 +171,7 @@ def test_a_file_is_fitted_and_validated_on_separate_training_contexts(tmp_path):
         for examples in (
             examples_of(job).draw(KEY, 0, None)[0],
             validation_examples(job.config, job.problem),
-            job.exams[0].atoms,
+            job.eval_sets[0].atoms,
         )
     )
     assert (len(fitted), len(validated), len(reported)) == (32, 8, 10)

@@ -6,7 +6,7 @@ import pytest
 
 from experiments.jobs import plan
 from experiments.jobs.execute import train
-from experiments.jobs.labels import warn_of_losses
+from experiments.jobs.suitability import warn_of_losses
 from experiments.settings import sweep
 from experiments.training import orientation
 from tests.commands import TINY

@@ -21,8 +21,8 @@ from uat_jax.attention import (
     patterns,
     with_positions,
 )
-from uat_jax.experts import MixtureOfExperts
 from uat_jax.laws import LAWS
+from uat_jax.layers.experts import MixtureOfExperts
 
 pytestmark = pytest.mark.usefixtures("quick_compiler")
 

@@ -9,7 +9,7 @@ from flax import nnx
 from uat_jax import MeasureAttention, MeasureTransformer, attend, compose, targets, tokenwise
 from uat_jax.analysis import fit_rate
 from uat_jax.contexts import Continuous, Gaussian, smooth
-from uat_jax.feedforward import Affine
+from uat_jax.layers.feedforward import Affine
 
 
 def test_quadrature_equals_the_gaussian_closed_form(x64):

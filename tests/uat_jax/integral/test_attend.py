@@ -10,7 +10,7 @@ from jax.test_util import check_grads
 
 from tests import reference
 from uat_jax import attend
-from uat_jax.integral import blocked, cudnn, scalar, streaming
+from uat_jax.integral import blocked, scalar, streaming
 
 every_method = pytest.mark.parametrize("method", ["dense", "blocked", "fused", "scalar"])
 
@@ -240,25 +240,6 @@ def test_half_precision_is_summed_in_float32(method):
     found = attend(q, k, v + 1, method=method)
     assert found.dtype == jnp.bfloat16
     np.testing.assert_allclose(found.astype(float), reference.attend(q, k, v + 1), rtol=2**-8)
-
-
-def test_cudnn_gets_only_what_it_can_mean(monkeypatch):
-    calls, fused = [], jax.nn.dot_product_attention
-
-    def stand_in(*arguments, is_causal, implementation):
-        calls.append((implementation, is_causal))
-        return fused(*arguments, is_causal=is_causal)
-
-    monkeypatch.setattr(cudnn, "available", lambda: True)
-    monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)
-    arrays, t = inputs(0, 128, 128, k=8, dv=8), np.arange(128)
-    half = [jnp.asarray(a, jnp.bfloat16) for a in arrays]
-    for extra in [(), (None, t, t), (None, t // 2, t // 2), (None, t - 1, t), (1.0 + t,)]:
-        found = attend(*half, *extra).astype(float)
-        np.testing.assert_allclose(found, reference.attend(*half, *extra), atol=0.03)
-    attend(*arrays)
-    jax.jit(lambda t: attend(*half, None, t, t))(t)
-    assert calls == [("cudnn", False), ("cudnn", True)]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from tests import families, reference
 from tests.tiers import exhaustive
 from uat_jax import Measure, MeasureTransformer, attend
-from uat_jax.integral import cudnn
 
 from .test_attend import assert_close, both_passes, inputs, problem, situations
 
@@ -119,34 +118,3 @@ def test_a_linearization_serves_both_modes_under_vmap():
         return jax.jit(jax.vmap(of_context))(np.stack([q, -q]))
 
     assert_close(both("auto"), both("dense"), 1e-5)
-
-
-def test_cudnn_gives_the_gradient_and_another_method_the_rest(monkeypatch):
-    def kernel(q, k, v, causal):
-        """Like cuDNN, it has no derivative but the first in reverse mode."""
-
-        def plain(*qkv):
-            return jax.nn.dot_product_attention(*qkv, is_causal=causal)
-
-        def on_host(function, *arguments):
-            return jax.pure_callback(function, jax.eval_shape(function, *arguments), *arguments)
-
-        def backward(qkv, g):
-            pulled.append(True)
-            return on_host(lambda qkv, g: jax.vjp(plain, *qkv)[1](g), qkv, g)
-
-        opaque = jax.custom_vjp(lambda *qkv: on_host(plain, *qkv))
-        opaque.defvjp(lambda *qkv: (opaque(*qkv), qkv), backward)
-        return opaque(q, k, v)
-
-    def derivatives(method):
-        def loss(q):
-            return (attend(q, k, v, None, np.arange(70), np.arange(70), method) ** 2).sum()
-
-        return *jax.jvp(loss, (q,), (k,)), *jax.jvp(jax.grad(loss), (q,), (k,))
-
-    monkeypatch.setattr(cudnn, "applies", lambda *_: True)
-    monkeypatch.setattr(cudnn, "attend", kernel)
-    pulled, (q, k, v) = [], (np.float32(a) for a in inputs(0, 70, 70, k=2))
-    assert_close(derivatives("auto"), derivatives("dense"), 1e-5)
-    assert pulled

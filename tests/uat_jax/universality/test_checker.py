@@ -15,8 +15,8 @@ from tests.children import ROOT
 from tests.families import KERNELS, ON_MEASURES, positional, quick_compiler, ring_with_hub  # noqa: F401
 from uat_jax import Measure, MeasureAttention
 from uat_jax.attention import KernelAttention, SparseAttention, kernels, patterns
-from uat_jax.experts import MixtureOfExperts
-from uat_jax.feedforward import MLP
+from uat_jax.layers.experts import MixtureOfExperts
+from uat_jax.layers.feedforward import MLP
 from uat_jax.targets.sequences import Equivariant, FarthestToken, symmetry_floor
 from uat_jax.universality import (
     Group,

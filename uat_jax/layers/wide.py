@@ -5,12 +5,12 @@ from flax import nnx
 from jax import Array
 from jaxtyping import Float
 
-from .arrays import require_positive
-from .attention.mixer import normal, project, queries_and_keys
+from ..arrays import require_positive
+from ..attention.mixer import normal, project, queries_and_keys
+from ..integral import attend
+from ..maps import Outputs, Points, Times, resolve_queries
+from ..measure import Measure
 from .feedforward import MLP
-from .integral import attend
-from .maps import Outputs, Points, Times, resolve_queries
-from .measure import Measure
 
 
 class WideBlock(nnx.Module):

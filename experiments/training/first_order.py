@@ -14,7 +14,6 @@ from ..settings.config import Config
 from ..store.checkpoints import Checkpoints
 from . import constructed, processes
 from .adversary import Memory, adversary_for
-from .early_stopping import EarlyStopping, early_stopping_for
 from .evaluate import in_pieces
 from .learner import Learner, State
 from .loop import Curve, require_finite, save_progress
@@ -22,6 +21,7 @@ from .orientation import oriented_start
 from .origin import Origin
 from .problem import Example, Problem
 from .replicas import Replicas
+from .validation import EarlyStopping, early_stopping_for
 
 # A run has diverged if it ends with this many times the error that it began with.
 _DIVERGED = 10
@@ -134,7 +134,7 @@ def begin(
 
     model = learner.untrained(config.seed)
     template = starting_at(nnx.state(model))
-    if resumed := processes.lead(lambda: checkpoints.resume(template)):
+    if resumed := processes.on_leader(lambda: checkpoints.resume(template)):
         leaves, curve = resumed
         if len(curve) < config.train.steps:  # A stack leaves each run at its last step.
             print(f"{checkpoints.run_name}: resuming from step {len(curve)}", flush=True)

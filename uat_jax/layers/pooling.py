@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Real
 
-from .measure import Measure
-from .moments import in_order, mean, prefix_sums, sees_mass
+from ..measure import Measure
+from ..moments import in_order, mean, prefix_sums, sees_mass
 
 
 def maximum(mu: Measure, t: Real[Array, " m"] | None) -> Float[Array, "#m d"]:

@@ -8,8 +8,8 @@ from flax import nnx
 from jax import Array
 from jaxtyping import Float
 
-from .arrays import einsum, require_positive
-from .errors import ArgumentError
+from ..arrays import einsum, require_positive
+from ..errors import ArgumentError
 from .feedforward import MLP, Affine
 
 

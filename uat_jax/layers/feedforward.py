@@ -8,8 +8,8 @@ from flax import nnx
 from jax import Array
 from jaxtyping import Float
 
-from .arrays import default_float, einsum, initial_weights
-from .errors import ArgumentError
+from ..arrays import default_float, einsum, initial_weights
+from ..errors import ArgumentError
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "silu": jax.nn.silu,

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from .arrays import einsum
+from ..arrays import einsum
 
 
 class Regression(NamedTuple):

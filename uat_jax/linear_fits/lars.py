@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from .arrays import einsum
+from ..arrays import einsum
 from .gram_schmidt import Regression
 
 # The path usually has little more than one kink for each coordinate.
