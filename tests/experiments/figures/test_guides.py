@@ -35,7 +35,7 @@ def test_each_metric_has_its_own_axis_and_shares_it_among_its_panels():
     mean, same, worst, _ = (np.array(axes.get_ylim()) for axes in figure.axes)
     np.testing.assert_allclose([same, worst / 1000], [mean, mean])
     assert figure.axes[2].lines[0].get_ydata().tolist() == [1000, 500, 250]
-    assert not legibility.faults(figure)
+    assert not legibility.inspect(figure)
 
 
 def test_limits_hold_even_over_a_short_range():
