@@ -18,6 +18,7 @@ from scipy.spatial.distance import cdist
 import uat_jax
 from experiments.run import main
 from experiments.settings import composition, sweep
+from tests.tiers import exhaustive
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
@@ -92,12 +93,19 @@ def check_the_worst_case(names):
     assert names["found"].error == pytest.approx(2**0.5)
 
 
+def check_the_refinement(names):
+    mu = names["mu"]
+    errors = names["model"](mu) - names["target"](mu)
+    assert np.linalg.norm(errors) < 3e-5 * np.linalg.norm(names["target"](mu))
+
+
 # Each check, by a piece of the example that it belongs to.
 CHECKS = {
     "each atom sees those up to its own time": check_the_readme,
     "out = attend(": check_attend,
     "seeing_the_past =": check_the_three_calls,
     "found = worst_case(": check_the_worst_case,
+    "steps=5000": check_the_refinement,
 }
 # The first two hold files, and the others need runs. All are used below.
 NOT_ALONE = ["docs/your-own-problem.md", "docs/tutorial.md", "docs/sweeps.md", "docs/figures.md"]
@@ -110,7 +118,13 @@ EXAMPLES = {
 }
 
 
-@pytest.mark.parametrize("source", EXAMPLES.values(), ids=EXAMPLES)
+@pytest.mark.parametrize(
+    "source",
+    [
+        (exhaustive if "steps=5000" in s else pytest.param)(s, id=name)
+        for name, s in EXAMPLES.items()
+    ],
+)
 def test_the_python_examples_run(source):
     names = {}
     exec(source, names)
@@ -203,7 +217,7 @@ def test_the_notebook_and_the_commands_that_plot(tmp_path, monkeypatch):
 
     for folder in ("first", "distance"):
         shutil.copytree(f"outputs/{folder}/runs", "outputs/two/runs", dirs_exist_ok=True)
-    (plot,) = (words for words in commands("docs/figures.md") if kind(words) == "plot")
+    plot, _ = (words for words in commands("docs/figures.md") if kind(words) == "plot")
     assert main(plot) == 0
     exec(blocks("docs/figures.md", "python")[0], names)
     assert len(names["figure"].axes) == 2

@@ -59,11 +59,9 @@ def take(folder: Path, jobs: Sequence[Job], config_dirs: Sequence[Path]) -> None
 
 
 def inputs(jobs: Sequence[Job]) -> set[Path]:
-    """The user's files that go into the jobs' names, also by the links that led to them."""
+    """The files that the jobs' settings name, by the links that lead to them."""
     typed = {text for job in jobs for config in job.asked for text, _ in _named(config)}
-    functions = [function for code in _code(jobs) for function in arguments.functions(code)]
-    imported = {path for function in functions for path in function.sources.origins.values()}
-    return {Path(text).expanduser() for text in typed} | imported | _source_texts(jobs).keys()
+    return {Path(text).expanduser() for text in typed}
 
 
 def _named_files(jobs: Sequence[Job]) -> set[Path]:

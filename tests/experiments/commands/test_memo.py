@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
 from tests.children import finish, start
@@ -11,12 +12,12 @@ SAY_IF_JAX = "import atexit, sys; atexit.register(lambda: print('JAX:', 'jax' in
 
 @pytest.mark.slow
 def test_a_memo_serves_only_while_the_inputs_and_the_outputs_stand(tmp_path):
-    target, folder = tmp_path / "latest" / "mine.py", tmp_path / "out"
+    data, folder = tmp_path / "latest" / "mine.npy", tmp_path / "out"
     for gain in "23":
         (tmp_path / gain).mkdir()
-        (tmp_path / gain / "mine.py").write_text(f"def f(mu, x): return {gain} * x")
-    target.parent.symlink_to("2")
-    settings = "target=custom", f"target.function={target}:f", "error_figures=false"
+        np.save(tmp_path / gain / "mine.npy", np.random.default_rng(int(gain)).random((10, 8, 1)))
+    data.parent.symlink_to("2")
+    settings = "data=file", f"data.path={data}", "error_figures=false"
 
     def command(*options):
         cache = {"XDG_CACHE_HOME": str(tmp_path / "cache")}
@@ -38,6 +39,6 @@ def test_a_memo_serves_only_while_the_inputs_and_the_outputs_stand(tmp_path):
     runs = shutil.move(folder / "runs", tmp_path / "aside")
     assert "0 finished" in command("--dry-run")
     shutil.move(runs, folder / "runs")
-    target.parent.unlink()
-    target.parent.symlink_to("3")
+    data.parent.unlink()
+    data.parent.symlink_to("3")
     assert "0 finished" in command("--dry-run")
