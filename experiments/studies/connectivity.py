@@ -56,7 +56,7 @@ class Connectivity(LpError):
         target: Any = job.problem.target
         rows = super().measure(job, params).rows
         if isinstance(target.map, OppositeToken):
-            return Findings(rows, {"hub": [_hub_facts(job, target.map)]})
+            return Findings(rows, {"hub": [hub_facts(job, target.map)]})
         return Findings(rows, {"hops": [{"hops": target.map.hops}]})
 
     def exhibits(self, view: View) -> Iterator[Exhibit]:
@@ -94,7 +94,7 @@ class Connectivity(LpError):
         yield Exhibit("connectivity_errors", caption, printable(table))
 
 
-def _hub_facts(job: Job, target: OppositeToken) -> dict[str, Any]:
+def hub_facts(job: Job, target: OppositeToken) -> dict[str, Any]:
     """The floor of rel_rmse, exact and as drawn, and how it stands to the pattern's hop count."""
     found: dict[str, Any] = {"hops": None, "exact_floor": None, "floor": None, "contradicts": False}
     if (bound := floors.bound(job)) is None:

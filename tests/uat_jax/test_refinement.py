@@ -132,10 +132,14 @@ def test_a_student_reaches_its_teacher(x64):
     assert rmse(refine(student, teacher, contexts.Generated(), key=KEY), teacher) < 1e-8
 
 
-def test_steps_that_do_harm_leave_the_model_as_it_was(x64):
+def test_steps_that_do_harm_leave_the_model_as_it_was(x64, monkeypatch):
+    def away(self, state, *_):
+        return state._replace(position=state.position + 0.1)
+
+    monkeypatch.setattr("uat_jax.refinement.stepper.Stepper.advance", away)
     teacher = small(0)
-    student, runaway = shaken(teacher, 1e-6), Pace(damping=1e30, momentum=2.0, longest_step=1.0)
-    refined = refine(student, teacher, contexts.Generated(), key=KEY, steps=200, pace=runaway)
+    student = shaken(teacher, 1e-6)
+    refined = refine(student, teacher, contexts.Generated(), key=KEY, steps=200)
     assert jax.tree.all(jax.tree.map(np.array_equal, nnx.state(refined), nnx.state(student)))
 
 

@@ -13,7 +13,6 @@ from flax import nnx
 
 import experiments
 from experiments import InputError, SweepError, read_results, run_sweep
-from experiments.cluster.schedule import SharedSchedule
 from experiments.jobs import execute
 from experiments.user.function import UserFunction
 from tests.children import environment
@@ -118,8 +117,6 @@ def test_reading_the_scripts_globals_gets_a_warning(tmp_path, capsys):
 def test_an_error_in_a_worker_process_reaches_the_caller(tmp_path, monkeypatch):
     for name, value in environment().items():
         monkeypatch.setenv(name, value)
-    # As on a GPU, this process leaves all the runs to the others.
-    monkeypatch.setattr(SharedSchedule, "carry_out", lambda *_: None)
     source = f"import os\nassert os.getpid() == {os.getpid()}, 'only in the child'\n"
     (tmp_path / "mine.py").write_text(f"{source}def f(mu, x):\n    return x\n")
     target = "target=custom", f"target.function={tmp_path / 'mine.py'}:f"

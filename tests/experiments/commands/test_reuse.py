@@ -8,13 +8,13 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from experiments.refinement.plan import legs
 
 import experiments
 from experiments.jobs import plan
 from experiments.reporting.comparisons import comparisons
 from experiments.run import main
 from experiments.settings import sweep
+from experiments.training.refinement import GaussNewton
 from tests.commands import TINY, fingerprint, run
 from uat_jax import Measure
 
@@ -152,8 +152,10 @@ def test_training_goes_on_from_a_run_and_records_it(folder, tmp_path, capsys):
     assert fingerprint(origin) == before
 
     refined = sweep.expand([*TINY, f"train.init={origin}", "baselines=[mlp]", "refine=auto"])
-    assert all(job.config.refines for job in plan.plan(refined))
-    assert {leg.start for leg in legs(refined[0], 1)} == {"trained", "best"}
+    job, *_ = jobs = plan.plan(refined)
+    assert all(job.config.refines for job in jobs)
+    solver = GaussNewton(job.config, job.problem, job.learner, job.run.refinement_checkpoints)
+    assert {leg.start for leg in solver.refiner._legs} == {"trained", "best"}
     (comparison,) = comparisons(
         plan.plan(sweep.expand([*TINY, *more, *settings, f"output_dir={tmp_path / 'more'}"]))
     )

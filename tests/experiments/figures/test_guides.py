@@ -35,7 +35,7 @@ def test_each_metric_has_its_own_axis_and_shares_it_among_its_panels():
     mean, same, worst, _ = (np.array(axes.get_ylim()) for axes in figure.axes)
     np.testing.assert_allclose([same, worst / 1000], [mean, mean])
     assert figure.axes[2].lines[0].get_ydata().tolist() == [1000, 500, 250]
-    assert not legibility.inspect(figure)
+    assert not list(legibility.inspect(figure))
 
 
 def test_limits_hold_even_over_a_short_range():
@@ -55,7 +55,7 @@ def test_a_fit_recovers_the_exponent_without_the_copies(tmp_path):
     rise, run_ = np.diff(np.log(reference.get_xydata()), axis=0)[0][::-1]
     assert rise / run_ == pytest.approx(-0.5)
     assert "slope −0.5" in legend(figure)
-    assert "1.00 [" in (tmp_path / "a.tex").read_text()
+    assert "1.00 {[}" in (tmp_path / "a.tex").read_text()
 
 
 def test_a_floor_is_a_level_or_a_metric():

@@ -1,7 +1,7 @@
 import pytest
-from experiments.jobs.kernel_use import c_kernel_use
 
 from experiments.jobs import plan
+from experiments.jobs.manifest import _c_kernel_use
 from experiments.settings import sweep
 from tests.commands import TINY
 from uat_jax.integral import fused
@@ -19,4 +19,4 @@ from uat_jax.integral import fused
 )
 def test_the_manifest_says_where_a_c_kernel_is_called(settings, training, evaluation):
     (job,) = plan.plan(sweep.expand([*TINY, "masked=true", *settings]))
-    assert c_kernel_use(job, stacked=False) == {"training": training, "evaluation": evaluation}
+    assert _c_kernel_use(job, stacked=False) == {"training": training, "evaluation": evaluation}

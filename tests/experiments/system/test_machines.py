@@ -12,8 +12,9 @@ from experiments.errors import InputError
 from experiments.jobs import plan, preflight
 from experiments.settings import sweep
 from experiments.store.rundir import RunDir
-from experiments.system import compilation, files
+from experiments.system import files
 from tests.commands import run
+from uat_jax import arrays
 from uat_jax.arrays import float64
 
 
@@ -43,7 +44,7 @@ def test_a_gpu_is_deterministic_unless_the_user_says_otherwise(users_flags, monk
     monkeypatch.setenv("XLA_FLAGS", users_flags)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(jax, "jit", lambda _, **options: options["compiler_options"])
-    options = compilation.jit(abs)
+    options = arrays.jit(abs)
     assert options == (None if users_flags else {"xla_gpu_exclude_nondeterministic_ops": True})
     monkeypatch.undo()
     assert jax.jit(abs, compiler_options=options)(-1.0) == 1  # XLA refuses an unknown option.

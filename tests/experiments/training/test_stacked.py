@@ -13,7 +13,6 @@ from experiments.cluster.schedule import units_of
 from experiments.jobs import plan, stacking
 from experiments.jobs.progress import Meter
 from experiments.settings import sweep
-from experiments.system import compilation
 from experiments.training import stacked
 from tests.children import finish, start
 from tests.commands import TINY, run
@@ -99,7 +98,8 @@ def test_only_seeds_and_the_optimizers_numbers_share_a_stack():
 @pytest.mark.parametrize("optimizer", ["adam", "soap"])
 def test_the_step_for_cuda_has_no_conditional_and_no_callback(optimizer, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr(compilation, "_OPTIONS", {})  # An export cannot hold a compiler's options.
+    # An export cannot hold a compiler's options.
+    monkeypatch.setattr("uat_jax.arrays._COMPILER_OPTIONS", {})
     arguments = "+exp=causal", "model.depth=2", "seed=0", "baselines=[]", "refine=none"
     (job,) = plan.plan(sweep.expand([*arguments, f"optimizer={optimizer}"]))
     assert stacking.applies(job)

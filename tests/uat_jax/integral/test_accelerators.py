@@ -12,7 +12,6 @@ from jax.sharding import PartitionSpec
 
 from experiments.jobs import plan
 from experiments.settings import sweep
-from experiments.system import compilation
 from tests import reference
 from tests.children import ROOT
 from uat_jax import Measure, MeasureTransformer, attend
@@ -74,7 +73,8 @@ def test_one_context_is_sharded_over_eight_devices():
 def as_if_on(platform, monkeypatch):
     """Takes the accelerators' block sizes and thresholds."""
     monkeypatch.setattr(jax, "default_backend", lambda: {"cuda": "gpu"}.get(platform, platform))
-    monkeypatch.setattr(compilation, "_OPTIONS", {})  # An export cannot hold a compiler's options.
+    # An export cannot hold a compiler's options.
+    monkeypatch.setattr("uat_jax.arrays._COMPILER_OPTIONS", {})
 
 
 @platforms
