@@ -53,7 +53,7 @@ def test_four_devices_then_two_processes_agree_with_one(alone, tmp_path):
     assert "resuming from step 100" in finish(leader, other, status=143)[0]
     assert not (tmp_path / "other").exists()
     assert len(files.read_json(path / "manifest.json")["devices"]) == 2
-    assert len(list(shared.glob("runs/*seed1*/checkpoints/step-100"))) == 1
+    assert len(list(shared.glob("runs/*seed1*/checkpoints/step-100.npz"))) == 1
 
     assert main(["report", str(shared), "--table-only"]) == 0
     paths = path, alone / "runs" / path.name

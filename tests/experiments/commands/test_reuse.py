@@ -83,8 +83,8 @@ def test_another_file_is_judged_whole_in_the_units_of_training(tmp_path, capsys)
     evaluate(out, "data.label_columns=[x]", status=2)
     assert "loses its split" in capsys.readouterr().err
     again = "target=labels", *data, f"train.init={out / 'runs' / name}", "data.split_seed=1"
-    run(tmp_path / "more", *again, status=2)
-    assert "Set data.split_seed=0" in capsys.readouterr().err
+    further = run(tmp_path / "more", *again, "error_figures=false").run[0]
+    assert experiments.load(tmp_path / "more" / "runs" / further).scaling == units
 
     # Its own file, wherever it lies, keeps its split. An edited one is never taken for it.
     shutil.move(tmp_path / "old.csv", tmp_path / "moved.csv")
