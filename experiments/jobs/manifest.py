@@ -17,7 +17,7 @@ from .job import Job
 def write(job: Job, stack: int | None = None) -> None:
     """Writes what the run is made of. `stack` counts the runs that it trains together with."""
     problem, run = job.problem, job.run
-    if stack is None and on_leader(run.checkpoints.last_step) == job.config.train.steps:
+    if stack is None and 0 < on_leader(run.checkpoints.last_step) == job.config.train.steps:
         stack = on_leader(run.manifest).get("stack")
     manifest = {
         "d": problem.d,

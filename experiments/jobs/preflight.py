@@ -155,7 +155,7 @@ def check_start(config: Config, problem: Problem, learner: Learner) -> None:
             f"train.parts drops padding, which model={config.model['name']} does not allow. "
             "Set train.parts=1."
         )
-    if config.train.init == "construction":
+    if config.train.is_written:
         constructed.check(config, problem, learner)
     if config.refines:
         layout_for(config, problem, learner)

@@ -29,7 +29,7 @@ from ..training.problem import Example, Problem
 _CONTEXTS = 16
 _ROUNDING = 1e-4  # relative to the largest answer
 # These ask the model about contexts or queries of their own making.
-_PROBING_STUDIES = ("worst_case", "limits", "continuity", "mean_field", "construction")
+_PROBING_STUDIES = ("worst_case", "depth", "limits", "continuity", "mean_field", "construction")
 # Above the rounding of a model that computes in float32, whatever its inputs.
 _ASYMMETRY = 1e-5
 # Above this correlation with one coordinate, copying it has a relative RMSE below 0.1.
@@ -140,7 +140,7 @@ def _fault(config: Config, problem: Problem, n: int) -> str | None:
     if isinstance(problem.target, InContext) or config.hides_label:
         name = config.target["name"]
         return f"and the queries of target={name} have none. Choose a kernel family."
-    if config.train.adversarial or config.train.init == "construction":
+    if config.train.adversarial or config.train.is_written:
         return "so it needs train.adversarial=false and train.init=random."
     if isinstance(problem.source, Dataset):
         return (
@@ -173,7 +173,7 @@ def check_labels(config: Config, problem: Problem, learner: Learner) -> None:
     conflicts = {
         "queries=atoms and eval.queries=atoms": "domain" in (config.queries, config.eval.queries),
         "train.adversarial=false": config.train.adversarial,
-        "train.init=random": config.train.init == "construction",
+        "train.init=random": config.train.is_written,
     }
     for remedy, conflicting in conflicts.items():
         if conflicting:

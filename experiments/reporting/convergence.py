@@ -20,7 +20,8 @@ _LONG_LEG = 100  # steps. Shorter legs may agree only because none has got anywh
 
 def convergence(jobs: Sequence[Record]) -> list[Exhibit]:
     """A table with a row for each trained run."""
-    trained = {job.run.path: job for job in jobs if job.trains and job.parameters}
+    took_steps = [job for job in jobs if job.config.train.steps or job.config.refines]
+    trained = {job.run.path: job for job in took_steps if job.trains and job.parameters}
     entries = []
     for path, job in trained.items():
         try:

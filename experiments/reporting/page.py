@@ -24,6 +24,7 @@ PARTS = {
             "Does a transformer of Theorem 1's size approach an in-context map as it gets deeper?"
         ),
         "causal": "Does a masked one approach a causal map, as Theorem 2 says?",
+        "depth": "How deep must it be for a given error, with a bound over all contexts?",
         "precision": "How low does the worst error over all contexts and queries go?",
         "worst_case": "Does training against the worst case lower it?",
         "digits": "Does depth help on real contexts too?",

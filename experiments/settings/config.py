@@ -26,7 +26,7 @@ class _Section(BaseModel):
 
 
 class Train(_Section):
-    steps: Annotated[int, Field(gt=0, le=10**8)]
+    steps: Annotated[int, Field(ge=0, le=10**8)]
     batch_size: PositiveInt
     tokens: PositiveInt
     checkpoint_seconds: PositiveFloat
@@ -39,7 +39,12 @@ class Train(_Section):
     @property
     def origin(self) -> Path | None:
         """The run whose weights training starts from, if `init` names one."""
-        return None if self.init in ("random", "construction") else Path(self.init).expanduser()
+        return None if self.init == "random" or self.is_written else Path(self.init).expanduser()
+
+    @property
+    def is_written(self) -> bool:
+        """Whether the starting weights are computed from the target."""
+        return self.init in ("construction", "compiled")
 
     @property
     def ancestors(self) -> list[Path]:
@@ -201,11 +206,16 @@ class Config(_Section):
         return self.model_copy(update=changes) if self.refines_by_default else self
 
     @property
+    def keeps_start(self) -> bool:
+        """Whether the model must descend from its starting weights, so no other start is tried."""
+        return self.train.origin is not None or self.train.init == "compiled"
+
+    @property
     def grows(self) -> bool:
         """Whether one start of the refinement is the same run at a smaller depth."""
         depth = self.refine.grow_from
         is_deeper = depth is not None and depth < self.model.get("depth", 0)
-        return self.refines and is_deeper and self.train.origin is None
+        return self.refines and is_deeper and not self.keeps_start
 
 
 def validate(settings: Mapping[str, Any]) -> Config:
@@ -226,6 +236,12 @@ def validate(settings: Mapping[str, Any]) -> Config:
             "train.adversarial=true has a loss of its own, set by adversary.power. "
             "Set train.loss=rmse, or train.adversarial=false."
         )
+    if config.train.steps == 0 and config.train.init != "compiled":
+        raise InputError("train.steps must be greater than 0, unless train.init=compiled.")
+    if config.train.steps == 0 and config.refine.steps is None:
+        config = config.without_default_refinement("train.steps is 0. Set refine.steps")
+        if config.refines:
+            raise InputError("refine.steps follows train.steps, which is 0. Set refine.steps.")
     if config.train.batch_size % config.train.parts:
         raise InputError(
             f"train.parts={config.train.parts} must divide train.batch_size="

@@ -43,6 +43,7 @@ _MODELS = {
     "sum_pooling": "sum pooling",
 }
 _METRICS = {
+    "certified_error": "certified bound",
     "construction_gap": "gap to the sum of products",
     "construction_rel_rmse": "relative RMSE of the construction",
     "lp_error": "Lᵖ error per token",
@@ -53,6 +54,7 @@ _METRICS = {
     "rel_rmse": "relative RMSE",
     "rollout_w2": "W₂ after the roll-out",
     "sampling_rmse": "sampling error",
+    "singular_value": "next singular value",
     "total_rmse": "total RMSE",
     "w2_output": "W₂ between the outputs",
     "witness_error": "error at the twins",
@@ -92,6 +94,7 @@ _VALUES = {
     "refine.name=none": "first-order",
     "train.adversarial=false": "plain",
     "train.adversarial=true": "adversarial",
+    "train.init=compiled": "compiled start",
     "train.init=construction": "constructed start",
     "train.init=random": "random start",
     "train.loss=rmse": "trained on the RMSE",

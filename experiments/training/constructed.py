@@ -1,13 +1,19 @@
-"""`train.init=construction`: the proof's sum of products, fitted to a run's target."""
+"""Starting weights that are computed from a run's target.
+
+`train.init=construction` fits the proof's sum of products, and `train.init=compiled` compiles the
+target's kernel.
+"""
 
 import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from flax import nnx
 
-from uat_jax.analysis import SumOfProducts, compile_products, fit_products
+from uat_jax.analysis import SumOfProducts, compile_kernel, compile_products, fit_products
 from uat_jax.analysis.construction import require_room
+from uat_jax.analysis.kernels import Kernel
 from uat_jax.arrays import jit
 from uat_jax.errors import ArgumentError
 
@@ -34,10 +40,24 @@ def check(config: Config, problem: Problem, learner: Learner) -> None:
         raise InputError(
             f"model={config.model['name']}: {error} {remedy}, or set train.init=random."
         ) from error
+    if config.train.init != "compiled":
+        return
+    if model.width != problem.d + 3 * problem.d_out or len(model.tail):
+        raise InputError(
+            "train.init=compiled needs the theorem size. Leave model.width null, and add no MLPs."
+        )
+    try:
+        cached(Kernel)(problem.target, problem.d)
+    except ArgumentError as error:
+        raise InputError(f"train.init=compiled: {error} Or set train.init=random.") from error
 
 
 def write_into(model: Any, config: Config, problem: Problem) -> None:
-    compile_products(products(config, problem), scale=config.construction.scale, model=model)
+    if config.train.init == "compiled":
+        sizes = config.model["depth"], config.model["mlp_dim"]
+        nnx.update(model, nnx.state(compile_kernel(problem.target, problem.d, *sizes)))
+    else:
+        compile_products(products(config, problem), scale=config.construction.scale, model=model)
 
 
 def products(config: Config, problem: Problem) -> SumOfProducts:

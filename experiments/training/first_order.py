@@ -85,6 +85,8 @@ class FirstOrder:
     def result(self) -> tuple[Any, Curve]:
         """The trained parameters and the curve. Raises a RunError if the run has diverged."""
         params, curve = self._params(), self._curve
+        if not len(curve):
+            return params, curve
         # The curve never sees the last update, so one more batch judges it.
         last = _judged(self._learner, params, self._batches())
         require_finite(last, len(curve))
@@ -141,6 +143,6 @@ def begin(
         return jax.tree.unflatten(jax.tree.structure(template), map(jnp.asarray, leaves)), curve
     if config.train.loss == "w2" and config.train.init == "random":
         nnx.update(model, oriented_start(config, problem, learner, steps_per_scan(config)))
-    if config.train.init == "construction":
+    if config.train.is_written:
         constructed.write_into(model, config, problem)
     return starting_at(origin.params(learner) if origin else nnx.state(model)), np.zeros((0, 2))

@@ -216,7 +216,7 @@ def learner_for(config: Config, problem: Problem, code: Mapping[str, UserCode]) 
     recipe = Recipe(
         model=config.model,
         optimizer=config.optimizer,
-        steps=train.steps,
+        steps=max(1, train.steps),  # A schedule needs one.
         parts=train.parts,
         append_time=config.append_time,
         hides_label=config.hides_label,

@@ -52,8 +52,7 @@ class GaussNewton:
         self.curve, self.borrowed_seconds = np.zeros((config.train.steps, 2)), np.zeros(())
         self.shallow: Any = None
         self.report: Callable[[pd.DataFrame], None] = lambda log: None
-        # A run that records an origin must descend from it.
-        new_starts = range(0 if config.train.origin else config.refine.starts)
+        new_starts = range(0 if config.keeps_start else config.refine.starts)
         starts = [schedule.GROWN, *new_starts] if config.grows else new_starts
         self.refiner = Refiner(
             stepper_for(learner),

@@ -7,10 +7,13 @@ Example:
     3.0 n^-0.5
 """
 
+from .certificate import Bound, certify
+from .compiler import compile_kernel
 from .construction import compile_products
 from .floors import Twins, floor, twins
 from .flow import flow
 from .inside import attention_weights, influence, through_layers
+from .kernels import spectrum
 from .lipschitz import Steepest, local_lipschitz
 from .products import SumOfProducts, fit_products
 from .rates import Rate, fit_rate
@@ -19,6 +22,7 @@ from .regularity import Regularity, regularity
 from .search import Witness, worst_case
 
 __all__ = [
+    "Bound",
     "Rate",
     "Regularity",
     "Steepest",
@@ -26,6 +30,8 @@ __all__ = [
     "Twins",
     "Witness",
     "attention_weights",
+    "certify",
+    "compile_kernel",
     "compile_products",
     "fit_products",
     "fit_rate",
@@ -35,6 +41,7 @@ __all__ = [
     "local_lipschitz",
     "recover_measure",
     "regularity",
+    "spectrum",
     "through_layers",
     "twins",
     "worst_case",

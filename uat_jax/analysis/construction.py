@@ -52,13 +52,13 @@ def compile_products(
     w = w[:d_out]
     inputs = (a @ x + b[..., None] * np.eye(model.width + 1)[-1]).reshape(-1, *u.shape)
     lift = x.T @ x + inputs[0].T @ u
-    _write(model.lift, kernel=lift[:d, :-1], bias=lift[-1, :-1])
-    _write(model.readout, kernel=w.T[:-1], bias=0)
+    write_weights(model.lift, kernel=lift[:d, :-1], bias=lift[-1, :-1])
+    write_weights(model.readout, kernel=w.T[:-1], bias=0)
 
     for i, block in enumerate(model.blocks):
         term, factor = divmod(i, factors)
         heads = u[:, :-1]
-        _write(
+        write_weights(
             block.attention,
             query=(c[term, factor, :, None] * heads)[:, None],
             key=heads[:, None],
@@ -124,11 +124,13 @@ def _write_units(block: Block, units: Units) -> None:
     first, second = block.mlp.layers
     kernel, bias = np.array(first.kernel[...], np.float64), np.array(first.bias[...], np.float64)
     kernel[:, : len(reads)], bias[: len(reads)] = reads[:, :-1].T, reads[:, -1]
-    _write(first, kernel=kernel, bias=bias)
-    _write(second, kernel=np.pad(writes[:, :-1], [(0, len(bias) - len(writes)), (0, 0)]), bias=0)
+    write_weights(first, kernel=kernel, bias=bias)
+    write_weights(
+        second, kernel=np.pad(writes[:, :-1], [(0, len(bias) - len(writes)), (0, 0)]), bias=0
+    )
 
 
-def _write(layer: nnx.Module, **values: np.ndarray | float) -> None:
+def write_weights(layer: nnx.Module, **values: np.ndarray | float) -> None:
     for name, value in values.items():
         parameter = getattr(layer, name)
         parameter[...] = jnp.asarray(np.broadcast_to(value, parameter.shape), parameter.dtype)

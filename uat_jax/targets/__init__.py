@@ -16,7 +16,7 @@ from .moments import Center, Ridge, Standardize, Whiten
 from .outside import LookAhead, MeanTime, Split, TokenCount
 from .paths import ControlledEquation
 from .sequences import Equivariant, FarthestToken, OppositeToken
-from .smoothed import Score, SmoothedCDF
+from .smoothed import KernelDensity, MaternDensity, MeanFieldForce, Score, SmoothedCDF
 from .teacher import RandomTransformer
 
 __all__ = [
@@ -26,8 +26,11 @@ __all__ = [
     "EntropicMap",
     "Equivariant",
     "FarthestToken",
+    "KernelDensity",
     "LookAhead",
+    "MaternDensity",
     "Maximum",
+    "MeanFieldForce",
     "MeanTime",
     "NextSnapshot",
     "OppositeToken",

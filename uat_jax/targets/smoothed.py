@@ -1,9 +1,15 @@
-"""Targets that read the context convolved with a Gaussian."""
+"""Targets that read the context convolved with a kernel.
+
+Those that are linear in μ declare how smooth their kernel is, which `analysis.certify` relies on.
+`strip_bound` bounds it where one coordinate of x or y has an imaginary part of at most `height`.
+`third_derivative_bound` bounds its third derivative along any one coordinate.
+"""
 
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Float
 
@@ -11,6 +17,8 @@ from ..arrays import einsum, require_positive
 from ..maps import Outputs
 from ..measure import Measure
 from .base import Target
+
+Heights = Float[np.ndarray, " heights"]
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,65 @@ class SmoothedCDF(Target):
     def unmasked(self, mu: Measure, x: Float[Array, "m d"]) -> Outputs:
         steps = jax.scipy.special.ndtr((x[:, None] - mu.points[None]) / self.bandwidth)
         return einsum("mnd,n->md", steps, mu.weights)
+
+    def strip_bound(self, height: Heights, d: int) -> Heights:
+        t = height / self.bandwidth
+        return d**0.5 + t * np.exp(t**2 / 2) / (2 * np.pi) ** 0.5
+
+
+@dataclass(frozen=True)
+class KernelDensity(Target):
+    """∫ exp(−‖x − y‖² / (2 bandwidth²)) dμ(y): a kernel density, up to its constant factor."""
+
+    bandwidth: float = 0.5
+
+    def __post_init__(self) -> None:
+        require_positive(bandwidth=self.bandwidth)
+
+    def unmasked(self, mu: Measure, x: Float[Array, "m d"]) -> Outputs:
+        squares = (((mu.points[None] - x[:, None]) / self.bandwidth) ** 2).sum(-1)
+        return einsum("mn,n->m", jnp.exp(-squares / 2), mu.weights)[:, None]
+
+    def strip_bound(self, height: Heights, d: int) -> Heights:
+        return np.exp((height / self.bandwidth) ** 2 / 2)
+
+
+@dataclass(frozen=True)
+class MaternDensity(Target):
+    """∫ (1 + s) e^−s dμ(y), with s = √3 ‖x − y‖ / bandwidth. Its third derivative jumps."""
+
+    bandwidth: float = 0.5
+
+    def __post_init__(self) -> None:
+        require_positive(bandwidth=self.bandwidth)
+
+    def unmasked(self, mu: Measure, x: Float[Array, "m d"]) -> Outputs:
+        squares = 3 * (((mu.points[None] - x[:, None]) / self.bandwidth) ** 2).sum(-1)
+        s = jnp.where(squares > 0, jnp.sqrt(jnp.where(squares > 0, squares, 1)), 0)
+        return einsum("mn,n->m", (1 + s) * jnp.exp(-s), mu.weights)[:, None]
+
+    @property
+    def third_derivative_bound(self) -> float:
+        return 2 * (3**0.5 / self.bandwidth) ** 3
+
+
+@dataclass(frozen=True)
+class MeanFieldForce(Target):
+    """The gradient of `KernelDensity` in x, so each atom attracts the query."""
+
+    bandwidth: float = 0.5
+
+    def __post_init__(self) -> None:
+        require_positive(bandwidth=self.bandwidth)
+
+    def unmasked(self, mu: Measure, x: Float[Array, "m d"]) -> Outputs:
+        offsets = (mu.points[None] - x[:, None]) / self.bandwidth
+        pulls = jnp.exp(-(offsets**2).sum(-1) / 2) / self.bandwidth
+        return einsum("mn,mnd,n->md", pulls, offsets, mu.weights)
+
+    def strip_bound(self, height: Heights, d: int) -> Heights:
+        t = height / self.bandwidth
+        return (np.exp(-0.5) + t) * np.exp(t**2 / 2) / self.bandwidth
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,182 @@
+"""How deep a transformer must be for a given error: compiled, certified and trained."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from uat_jax.analysis import certify, spectrum
+from uat_jax.errors import ArgumentError
+
+from ..figures import Canvas, Exhibit
+from ..figures.labels import remarks_on, seeds_note, series, split
+from ..figures.style import COLOURS
+from ..jobs.job import Findings, Job
+from ..store.view import View
+from ..system.caching import cached
+from ..training.evaluate import Row
+from .witness import worst_sampled
+from .worst_case import WorstCase
+
+_METRICS = ("worst_error", "certified_error", "singular_value")
+_TOLERANCES = 10.0 ** -np.arange(1, 13)
+_FLOOR = "next singular value"
+_STILL_FALLING = 0.8  # of the error at the depth before
+
+
+@dataclass(frozen=True)
+class Depth(WorstCase):
+    """Certifies a compiled model, and searches any other as `WorstCase` does."""
+
+    shown = ("target.", "data.dim", "model.", "train.init", "train.steps", "refine.")
+
+    def measure(self, job: Job, params: Any) -> Findings:
+        if job.config.train.init == "compiled":
+            with suppress(ArgumentError):  # Training may have left the layout, or d may be 3.
+                return Findings(_certified_rows(job, params), {})
+        return super().measure(job, params)
+
+    def exhibits(self, view: View) -> Iterator[Exhibit]:
+        errors = _errors(view)
+        trained = errors[errors.method == "trained"]
+        note = f"Trained: {seeds_note(trained).lower()}" if len(trained) else ""
+        caption = (
+            "The largest error over all contexts and queries, against the depth, at the theorem "
+            "size. A compiled model's lies between its worst error found and its certified bound. "
+            "A trained model's is at least its worst error found. The next singular value of the "
+            "kernel is a floor for compiled models alone."
+        )
+        caption = " ".join([caption, note, *remarks_on(errors, drawn=True)]).strip()
+        yield Exhibit("depth", caption, errors, _figure(view, errors, note))
+        caption = (
+            "Two laws, fitted to the logarithm of the compiled models' worst error while it still "
+            "falls: exp(−rate · depth) and depth^exponent. A misfit is the typical factor between "
+            "the law and the error."
+        )
+        if len(laws := _laws(errors)):
+            yield Exhibit("depth_laws", caption, laws)
+        caption = (
+            "For each tolerance, the least depth in the sweep that reaches it, and the fewest "
+            "parameters at that depth. A search gives only a lower bound on the error, so a row "
+            "that is searched proves nothing. Trained models are judged by their median."
+        )
+        if len(needed := _needed(errors)):
+            yield Exhibit("depth_needed", caption, needed)
+
+
+def _certified_rows(job: Job, params: Any) -> list[Row]:
+    target, d, n = job.problem.target, job.problem.d, job.typical_size
+    bound = certify(job.learner.module(params), target, d)
+    sampled = worst_sampled(job, params, lambda mu: True)
+    worst = max(bound.lower, sampled.error if sampled else 0)
+    evidence = f"certified, assuming that {bound.assumption}" if bound.assumption else "certified"
+    rows = [
+        Row(n, "worst_error", worst, 0, "Diracs on a grid, and sampled contexts; a lower bound"),
+        Row(n, "certified_error", bound.upper, 0, evidence),
+    ]
+    # Each head of each layer adds one term to the constant one.
+    rank, values = job.config.model["depth"] * job.problem.d_out + 1, cached(spectrum)(target, d)
+    if rank < len(values):
+        rows.append(Row(n, "singular_value", values[rank], 0, f"number {rank + 1}, by quadrature"))
+    return rows
+
+
+def _errors(view: View) -> pd.DataFrame:
+    """`method` is trained, compiled or spectrum, and `evidence` says what the number rests on."""
+    errors = view.metrics(
+        "data.dim", "model.mlp_dim", "train.init", "train.steps", "refine.name", "parameters"
+    )
+    errors = errors[errors.metric.isin(_METRICS)].drop(columns=["n", "contexts"])
+    errors = errors.sort_values(["data.dim", "model.mlp_dim", "depth"], kind="stable")
+    is_untrained = (errors["train.steps"].astype(int) == 0) & (errors["refine.name"] == "none")
+    is_spectrum = errors.metric == "singular_value"
+    return errors.assign(
+        evidence=errors.method.mask(errors.metric == "worst_error", "searched"),
+        method=np.select([is_spectrum, is_untrained], ["spectrum", "compiled"], "trained"),
+    )
+
+
+def _problems(errors: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+    """The rows of each target and dimension, with their name."""
+    settings = [key for key in errors if key.startswith("target.") and key != "target.label"]
+    return split(errors, "target", "data.dim", *settings)
+
+
+def _figure(view: View, errors: pd.DataFrame, note: str) -> Figure:
+    problems = list(_problems(errors))
+    canvas = Canvas(view.details, len(problems), columns=3, height=2.6)
+    sizes = sorted(errors[errors.method == "compiled"]["model.mlp_dim"].unique())
+    canvas.assign("trained", color="0.15", marker="s")
+    canvas.assign(_FLOOR, color="0.55", linestyle=":", marker="")
+    for axes, (title, rows) in zip(canvas.panels, problems, strict=True):
+        rows = rows.drop(columns="evidence")
+        trained = rows[(rows.method == "trained") & (rows.metric == "worst_error")]
+        canvas.lines(axes, trained, "depth", name="trained")
+        for size, compiled in rows[rows.method == "compiled"].groupby("model.mlp_dim"):
+            colour = COLOURS[sizes.index(size) % len(COLOURS)]
+            for metric, name, look in (
+                ("worst_error", f"compiled, {size} units", {"marker": "o"}),
+                ("certified_error", f"certified, {size} units", {"linestyle": "--", "marker": ""}),
+            ):
+                canvas.assign(name, color=colour, **look)
+                canvas.lines(axes, compiled[compiled.metric == metric], "depth", name=name)
+        floor = rows[rows.method == "spectrum"].drop_duplicates("depth").sort_values("depth")
+        canvas.lines(axes, floor[["depth", "median", "min", "max"]], "depth", name=_FLOOR)
+        # An exponential is then a straight line.
+        axes.set(xscale="linear", xlim=(0, 1.05 * rows.depth.max()), xlabel="depth $L$")
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        canvas.title(axes, title)
+    canvas.panels[0].set(ylabel="largest error")
+    return canvas.finish(note)
+
+
+def _laws(errors: pd.DataFrame) -> pd.DataFrame:
+    columns = [
+        "series",
+        "last depth",
+        "rate",
+        "exponential misfit",
+        "exponent",
+        "power misfit",
+        "fits",
+    ]
+    compiled, found = errors[(errors.method == "compiled") & (errors.metric == "worst_error")], []
+    for problem, rows in _problems(compiled):
+        for name, curve in series(rows.drop(columns="evidence"), "depth"):
+            depth, error = curve.depth.to_numpy(float), curve["median"].to_numpy(float)
+            # Beyond this, the MLPs' size or the rounding sets the error, and not the depth.
+            falls = np.cumprod([True, *(error[1:] < _STILL_FALLING * error[:-1])]) * error > 0
+            if falls.sum() < 3:
+                continue
+            rate, exponential = _line(-depth[falls], np.log(error[falls]))
+            exponent, power = _line(np.log(depth[falls]), np.log(error[falls]))
+            fits = "exponential" if exponential < power else "power law"
+            label, last = f"{problem}, {name}".rstrip(", "), int(depth[falls][-1])
+            found.append((label, last, rate, exponential, exponent, power, fits))
+    return pd.DataFrame(found, columns=columns)
+
+
+def _line(x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
+    """The least-squares slope, and the exponential of the residuals' RMS."""
+    slope, intercept = np.polyfit(x, y, 1)
+    return slope, np.exp(np.std(y - slope * x - intercept))
+
+
+def _needed(errors: pd.DataFrame) -> pd.DataFrame:
+    columns = ["method", "depth", "model.mlp_dim", "parameters", "median", "evidence"]
+    errors, found = errors[errors.method != "spectrum"], []
+    settings = errors.columns.drop(["metric", "evidence", "median", "min", "max", "seeds"])
+    # A model is judged by its bound, if it has one.
+    judged = errors.sort_values("metric", kind="stable").drop_duplicates(settings).sort_index()
+    for problem, rows in _problems(judged):
+        for _, models in rows.sort_values(["depth", "parameters"]).groupby("method"):
+            for tolerance in _TOLERANCES:
+                reaching = models[models["median"] <= tolerance][columns].head(1)
+                found += [(problem, tolerance, *row) for row in reaching.itertuples(index=False)]
+    table = pd.DataFrame(found, columns=["problem", "tolerance", *columns])
+    return table.rename(columns={"median": "error"})
