@@ -32,7 +32,6 @@ cases:
     model.depth: 2,4,8,12,16,20
     model.mlp_dim: 32,64
     train.init: compiled
-    train.steps: 0
     refine: none
     seed: 0  # Nothing in them is random.
   compiled_2d:
@@ -41,7 +40,6 @@ cases:
     model.depth: 4,8,16,32,48
     model.mlp_dim: 128,512
     train.init: compiled
-    train.steps: 0
     refine: none
     seed: 0
   trained_1d:

@@ -40,7 +40,7 @@ def applies(job: Job) -> bool:
     # These need the host between steps, a conditional, or all the devices.
     is_plain = not (
         config.train.adversarial
-        or stops_early(config, job.problem)
+        or stops_early(job.problem)
         or config.train.parts > 1
         or config.model.get("method") == "sharded"
     )

@@ -236,12 +236,10 @@ def validate(settings: Mapping[str, Any]) -> Config:
             "train.adversarial=true has a loss of its own, set by adversary.power. "
             "Set train.loss=rmse, or train.adversarial=false."
         )
-    if config.train.steps == 0 and config.train.init != "compiled":
+    if config.train.init == "compiled":
+        config = _without_first_order(config)
+    elif config.train.steps == 0:
         raise InputError("train.steps must be greater than 0, unless train.init=compiled.")
-    if config.train.steps == 0 and config.refine.steps is None:
-        config = config.without_default_refinement("train.steps is 0. Set refine.steps")
-        if config.refines:
-            raise InputError("refine.steps follows train.steps, which is 0. Set refine.steps.")
     if config.train.batch_size % config.train.parts:
         raise InputError(
             f"train.parts={config.train.parts} must divide train.batch_size="
@@ -252,6 +250,16 @@ def validate(settings: Mapping[str, Any]) -> Config:
     if config.cluster.wants_gpus and config.accelerator == "any":
         config = config.model_copy(update={"accelerator": "gpu"})
     return config.model_copy(update={g: complete(g, getattr(config, g)) for g in GROUPS})
+
+
+def _without_first_order(config: Config) -> Config:
+    """Compiled weights cancel one another so finely that a first-order step would ruin them."""
+    steps = config.refine.steps or config.train.steps
+    if config.refines and not steps:
+        raise InputError("refine.steps follows train.steps, which is 0. Set it, or refine=none.")
+    train = config.train.model_copy(update={"steps": 0})
+    refine = config.refine.model_copy(update={"steps": steps})
+    return config.model_copy(update={"train": train, "refine": refine})
 
 
 def require_selectable(keys: Iterable[str]) -> None:

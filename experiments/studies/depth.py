@@ -88,12 +88,10 @@ def _certified_rows(job: Job, params: Any) -> list[Row]:
 
 def _errors(view: View) -> pd.DataFrame:
     """`method` is trained, compiled or spectrum, and `evidence` says what the number rests on."""
-    errors = view.metrics(
-        "data.dim", "model.mlp_dim", "train.init", "train.steps", "refine.name", "parameters"
-    )
+    errors = view.metrics("data.dim", "model.mlp_dim", "train.init", "refine.name", "parameters")
     errors = errors[errors.metric.isin(_METRICS)].drop(columns=["n", "contexts"])
     errors = errors.sort_values(["data.dim", "model.mlp_dim", "depth"], kind="stable")
-    is_untrained = (errors["train.steps"].astype(int) == 0) & (errors["refine.name"] == "none")
+    is_untrained = (errors["train.init"] == "compiled") & (errors["refine.name"] == "none")
     is_spectrum = errors.metric == "singular_value"
     return errors.assign(
         evidence=errors.method.mask(errors.metric == "worst_error", "searched"),
@@ -136,15 +134,7 @@ def _figure(view: View, errors: pd.DataFrame, note: str) -> Figure:
 
 
 def _laws(errors: pd.DataFrame) -> pd.DataFrame:
-    columns = [
-        "series",
-        "last depth",
-        "rate",
-        "exponential misfit",
-        "exponent",
-        "power misfit",
-        "fits",
-    ]
+    columns = ["series", "last_depth", "rate", "exp_misfit", "exponent", "power_misfit", "fits"]
     compiled, found = errors[(errors.method == "compiled") & (errors.metric == "worst_error")], []
     for problem, rows in _problems(compiled):
         for name, curve in series(rows.drop(columns="evidence"), "depth"):

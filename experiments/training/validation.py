@@ -1,8 +1,7 @@
 """Contexts for choosing settings and iterates, and early stopping on them.
 
 No reported error is measured on these. A file's labels are finitely many and may be noisy, so a
-model that trains for long learns them by heart. Compiled weights may be better than any that
-training finds. Every other run keeps its last iterate.
+model that trains for long learns them by heart. Every other problem keeps its last iterate.
 """
 
 import math
@@ -97,10 +96,9 @@ class EarlyStopping:
         return new if new.loss < best.loss else best
 
 
-def stops_early(config: Config, problem: Problem) -> bool:
-    is_labelled_file = problem.labelled and isinstance(problem.source, Dataset)
-    return is_labelled_file or (config.train.init == "compiled" and config.train.steps > 0)
+def stops_early(problem: Problem) -> bool:
+    return problem.labelled and isinstance(problem.source, Dataset)
 
 
 def early_stopping_for(config: Config, problem: Problem, learner: Learner) -> EarlyStopping | None:
-    return EarlyStopping(config, problem, learner) if stops_early(config, problem) else None
+    return EarlyStopping(config, problem, learner) if stops_early(problem) else None

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jax.test_util import check_grads
 from scipy import linalg, special, stats
+from sklearn.gaussian_process.kernels import Matern
 from sklearn.linear_model import Ridge
 
 from tests.reference import context
@@ -21,6 +22,14 @@ def score(y, w, x):
         return special.logsumexp(-((z - y) ** 2).sum(1) / (2 * 0.5**2), b=w)
 
     return np.array([log_density(x + h) - log_density(x - h) for h in 1e-5 * np.eye(3)]) / 2e-5
+
+
+def density(y, w, x):
+    return w @ stats.multivariate_normal.pdf(y, x, 0.5**2).reshape(-1) * (2 * np.pi * 0.5**2) ** 1.5
+
+
+def force(y, w, x):
+    return np.array([density(y, w, x + h) - density(y, w, x - h) for h in 1e-5 * np.eye(3)]) / 2e-5
 
 
 def ridge(y, w, x):
@@ -43,6 +52,9 @@ FORMULAS = {
         linalg.sqrtm(covariance(y, w) + 0.05 * np.eye(3)), x - w @ y
     ),
     targets.SmoothedCDF(): lambda y, w, x: w @ stats.norm.cdf(x, loc=y, scale=0.25),
+    targets.KernelDensity(): density,
+    targets.MaternDensity(): lambda y, w, x: Matern(0.5, nu=1.5)(x[None], y) @ w,
+    targets.MeanFieldForce(): force,
     targets.Score(): score,
     targets.Ridge(): ridge,
     targets.EntropicMap(): entropic,
