@@ -120,6 +120,19 @@ def by_depth(measured: Measured) -> pd.DataFrame:
     return listed(rows, {"model": model, "parameters": parameters} | cells)
 
 
+def bounds(measured: Measured) -> pd.DataFrame:
+    rows = measured.table("depth").query("method == 'compiled'")
+    keys = ["target", "data.dim", "model.mlp_dim", "depth"]
+    rows = rows.pivot(index=keys, columns="metric", values="median").reset_index()
+    rows = rows.sort_values("depth", kind="stable").query("depth in (4, 8, 12, 16, 20, 32, 48)")
+    index = {"target": code("target"), "d": plain("data.dim"), "units": plain("model.mlp_dim")}
+
+    def cell(row: pd.Series) -> str:
+        return f"{number(row.certified_error)} ({number(row.worst_error)})"
+
+    return pivot(rows, index, depth, cell)
+
+
 def digits(measured: Measured) -> pd.DataFrame:
     rows = measured.table("rel_rmse").query("n in (4, 32)")
     return pivot(rows, {"tokens": plain("n")}, model)
@@ -275,6 +288,7 @@ def shifts(measured: Measured) -> pd.DataFrame:
 TABLES: dict[str, dict[str, Callable[[Measured], pd.DataFrame]]] = {
     "unmasked": {"errors": by_depth},
     "causal": {"errors": by_depth},
+    "depth": {"bounds": bounds},
     "digits": {"errors": digits},
     "long_context": {"errors": long_context},
     "mean_field": {"errors": mean_field},

@@ -30,6 +30,7 @@ DOCS = Path(__file__).resolve().parents[1] / "docs"
 GALLERY = {
     "causal": ("causal", "rel_rmse"),
     "connectivity": ("connectivity", "connectivity"),
+    "depth": ("depth", "depth"),
     "flocks": ("particles", "flocks"),
     "images": ("objects", "images-masked=false"),
     "mean_field": ("mean_field", "mean_field"),

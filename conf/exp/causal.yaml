@@ -1,7 +1,7 @@
 # @package _global_
 # Theorem 2: masked theorem-size transformers on a causal map, against depth and context size.
 # Command: scripts/run +exp=causal
-# Time:    16 CPU-minutes.
+# Time:    15 CPU-minutes.
 # Result:  the error falls by over four orders of magnitude from depth 1 to depth 4, and holds on
 #          longer contexts.
 #          See docs/results.md#depth-with-a-mask.

@@ -2,8 +2,8 @@
 # Theorem 2 in the sup norm: how far the error over all of Ω falls with depth, at equal computing.
 # Command: scripts/run +exp=precision
 # Time:    26 CPU-minutes.
-# Result:  the worst error on standardize is about 1e-5 at depth 3. On cdf it falls about as the
-#          depth to the power -2.
+# Result:  the worst error on standardize is about 1e-5 at depth 3. On cdf, training stops at
+#          about 3e-3.
 #          See docs/results.md#precision.
 defaults:
   - override /study: precision

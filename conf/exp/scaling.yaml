@@ -2,8 +2,8 @@
 # The open questions of Furuya, de Hoop and Peyré: which sizes the error depends on.
 # Command: scripts/run +exp=scaling
 # Time:    36 CPU-minutes.
-# Result:  the error on cdf falls as a power of the depth. Two layers are enough for standardize at
-#          d = 1, and fewer than d' heads cost much.
+# Result:  the error on cdf falls with the depth. Two layers are enough for standardize at d = 1,
+#          and fewer than d' heads cost much.
 #          See docs/results.md#open-questions.
 defaults:
   - override /refine: auto

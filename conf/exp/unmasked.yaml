@@ -1,7 +1,7 @@
 # @package _global_
 # Theorem 1: theorem-size transformers on an in-context map, against depth and context size.
 # Command: scripts/run +exp=unmasked
-# Time:    11 CPU-minutes.
+# Time:    14 CPU-minutes.
 # Result:  two layers are enough, and beat both baselines.
 #          See docs/results.md#depth-without-a-mask.
 defaults:
