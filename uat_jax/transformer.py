@@ -193,11 +193,11 @@ def _scan(graph: Any, states: Any, mu: Measure, x: Any = None, t: Any = None) ->
     return points if x is None else x
 
 
-def _identity(x: Float[Array, "m d"]) -> Float[Array, "m d"]:
+def identity(x: Float[Array, "m d"]) -> Float[Array, "m d"]:
     return x
 
 
 def _norm(width: int, wanted: bool, rngs: nnx.Rngs) -> Callable[[Array], Array]:
     if not wanted:
-        return _identity
+        return identity
     return nnx.LayerNorm(width, use_fast_variance=False, param_dtype=default_float(), rngs=rngs)

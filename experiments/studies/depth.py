@@ -1,7 +1,6 @@
 """How deep a transformer must be for a given error: compiled, certified and trained."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +9,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from uat_jax.analysis import certify, spectrum
+from uat_jax import Measure
+from uat_jax.analysis import Bound, certify, spectrum
 from uat_jax.errors import ArgumentError
 
+from ..errors import warn
 from ..figures import Canvas, Exhibit
 from ..figures.labels import remarks_on, seeds_note, series, split
 from ..figures.style import COLOURS
@@ -26,30 +27,42 @@ from .worst_case import WorstCase
 _METRICS = ("worst_error", "certified_error", "singular_value")
 _TOLERANCES = 10.0 ** -np.arange(1, 13)
 _FLOOR = "next singular value"
-_STILL_FALLING = 0.8  # of the error at the depth before
+_FLAT = -0.25  # An error whose exponent from one depth to the next is above this has stopped.
 
 
 @dataclass(frozen=True)
 class Depth(WorstCase):
     """Certifies a compiled model, and searches any other as `WorstCase` does."""
 
-    shown = ("target.", "data.dim", "model.", "train.init", "train.steps", "refine.")
+    shown = (
+        "target.",
+        "data.dim",
+        "model.depth",
+        "model.mlp_dim",
+        "train.init",
+        "train.steps",
+        "refine.",
+    )
 
     def measure(self, job: Job, params: Any) -> Findings:
-        if job.config.train.init == "compiled":
-            with suppress(ArgumentError):  # Training may have left the layout, or d may be 3.
-                return Findings(_certified_rows(job, params), {})
-        return super().measure(job, params)
+        if job.config.train.init != "compiled":
+            return super().measure(job, params)
+        try:
+            bound = certify(job.learner.module(params), job.problem.target, job.problem.d)
+        except ArgumentError as error:  # Refinement may have left the layout, or d may be 3.
+            warn(f"{job.run.path.name} is searched, and has no bound. {error}")
+            return super().measure(job, params)
+        return Findings(_certified_rows(job, params, bound), {})
 
     def exhibits(self, view: View) -> Iterator[Exhibit]:
         errors = _errors(view)
         trained = errors[errors.method == "trained"]
         note = f"Trained: {seeds_note(trained).lower()}" if len(trained) else ""
         caption = (
-            "The largest error over all contexts and queries, against the depth, at the theorem "
-            "size. A compiled model's lies between its worst error found and its certified bound. "
-            "A trained model's is at least its worst error found. The next singular value of the "
-            "kernel is a floor for compiled models alone."
+            "The largest error over all contexts and queries in Ω, against the depth. A compiled "
+            "model's lies between its worst error found and its certified bound. A trained "
+            "model's is at least its worst error found. No certified bound can be below the "
+            "kernel's next singular value, though a trained model's error can."
         )
         caption = " ".join([caption, note, *remarks_on(errors, drawn=True)]).strip()
         yield Exhibit("depth", caption, errors, _figure(view, errors, note))
@@ -69,10 +82,13 @@ class Depth(WorstCase):
             yield Exhibit("depth_needed", caption, needed)
 
 
-def _certified_rows(job: Job, params: Any) -> list[Row]:
+def _is_in_the_domain(mu: Measure) -> bool:
+    return bool((np.abs(np.asarray(mu.points)[np.asarray(mu.weights) > 0]) <= 1).all())
+
+
+def _certified_rows(job: Job, params: Any, bound: Bound) -> list[Row]:
     target, d, n = job.problem.target, job.problem.d, job.typical_size
-    bound = certify(job.learner.module(params), target, d)
-    sampled = worst_sampled(job, params, lambda mu: True)
+    sampled = worst_sampled(job, params, _is_in_the_domain)
     worst = max(bound.lower, sampled.error if sampled else 0)
     evidence = f"certified, assuming that {bound.assumption}" if bound.assumption else "certified"
     rows = [
@@ -134,20 +150,30 @@ def _figure(view: View, errors: pd.DataFrame, note: str) -> Figure:
 
 
 def _laws(errors: pd.DataFrame) -> pd.DataFrame:
-    columns = ["series", "last_depth", "rate", "exp_misfit", "exponent", "power_misfit", "fits"]
+    columns = [
+        "series",
+        "points",
+        "to_depth",
+        "rate",
+        "exp_misfit",
+        "exponent",
+        "power_misfit",
+        "fits",
+    ]
     compiled, found = errors[(errors.method == "compiled") & (errors.metric == "worst_error")], []
     for problem, rows in _problems(compiled):
         for name, curve in series(rows.drop(columns="evidence"), "depth"):
             depth, error = curve.depth.to_numpy(float), curve["median"].to_numpy(float)
+            exponents = np.diff(np.log(error)) / np.diff(np.log(depth))
             # Beyond this, the MLPs' size or the rounding sets the error, and not the depth.
-            falls = np.cumprod([True, *(error[1:] < _STILL_FALLING * error[:-1])]) * error > 0
+            falls = np.logical_and.accumulate([True, *(exponents < _FLAT)])
             if falls.sum() < 3:
                 continue
             rate, exponential = _line(-depth[falls], np.log(error[falls]))
             exponent, power = _line(np.log(depth[falls]), np.log(error[falls]))
             fits = "exponential" if exponential < power else "power law"
             label, last = f"{problem}, {name}".rstrip(", "), int(depth[falls][-1])
-            found.append((label, last, rate, exponential, exponent, power, fits))
+            found.append((label, falls.sum(), last, rate, exponential, exponent, power, fits))
     return pd.DataFrame(found, columns=columns)
 
 
@@ -164,9 +190,11 @@ def _needed(errors: pd.DataFrame) -> pd.DataFrame:
     # A model is judged by its bound, if it has one.
     judged = errors.sort_values("metric", kind="stable").drop_duplicates(settings).sort_index()
     for problem, rows in _problems(judged):
-        for _, models in rows.sort_values(["depth", "parameters"]).groupby("method"):
+        for name, models in series(rows, "depth", "model.mlp_dim", "metric", "evidence"):
+            label = f"{problem}, {name}".rstrip(", ")
+            models = models.sort_values(["depth", "parameters"])
             for tolerance in _TOLERANCES:
                 reaching = models[models["median"] <= tolerance][columns].head(1)
-                found += [(problem, tolerance, *row) for row in reaching.itertuples(index=False)]
-    table = pd.DataFrame(found, columns=["problem", "tolerance", *columns])
+                found += [(label, tolerance, *row) for row in reaching.itertuples(index=False)]
+    table = pd.DataFrame(found, columns=["series", "tolerance", *columns])
     return table.rename(columns={"median": "error"})

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.fft import dct
 
-from ..arrays import float64
+from ..arrays import default_float
 from ..errors import ArgumentError
 from ..maps import InContextMap
 from ..measure import Measure
@@ -42,7 +42,8 @@ class Bound(NamedTuple):
     """The largest ‖model − target‖ over all contexts and queries lies between these two.
 
     Attributes:
-        assumption: What `upper` assumes of the target. It is empty if the target declares that.
+        assumption: What `upper` assumes of the target. It is empty if the target's class declares
+            its kernel's smoothness, and with it that it is linear.
     """
 
     lower: float
@@ -53,7 +54,8 @@ class Bound(NamedTuple):
 def certify(model: MeasureTransformer, target: InContextMap, d: int = 1) -> Bound:
     """Bounds the error over every context in Ω, masked or not, and every query that sees mass.
 
-    It works from the weights, and counts the rounding of their float type.
+    It works from the weights, and counts the rounding of their float type. A model in float64
+    keeps its bound only where `jax_enable_x64` is set.
 
     Args:
         model: From `compile_kernel`. Its weights may have changed, as long as they keep its layout.
@@ -79,6 +81,11 @@ def certify(model: MeasureTransformer, target: InContextMap, d: int = 1) -> Boun
         )
     kernel = Kernel(target, d)
     weights = layout.read(model, d, kernel.d_out)
+    if weights.dtype == np.float64 and default_float() != np.float64:
+        raise ArgumentError(
+            "This model is in float64, but would now compute in float32, with a far larger error. "
+            "Set jax_enable_x64 wherever you certify or call it."
+        )
     declared = _declared_error(target, d)
     polynomial_error = declared or (lambda degree: _sampled_error(kernel, degree))
 
@@ -95,14 +102,19 @@ def certify(model: MeasureTransformer, target: InContextMap, d: int = 1) -> Boun
     upper += expansion.departure + _AVERAGE_ROUNDINGS * expansion.rounding * size
     if not math.isfinite(upper):
         raise ArgumentError(
-            "certify cannot bound this model, since its weights are too large for the bound to be "
-            "finite. worst_case gives a lower bound."
+            "certify cannot bound this model, since its weights are too large or the kernel is "
+            "too sharp. worst_case gives a lower bound."
         )
 
-    with float64() if weights.dtype == np.float64 else jax.enable_x64(False):
+    with jax.enable_x64(weights.dtype == np.float64):
         answers = jax.jit(jax.vmap(lambda x, y: model(Measure(y[None]), x[None])[0]))(x, y)
     truth = np.stack([kernel(*pair[:, None])[0, :, 0] for pair in np.stack([x, y], 1)])
     lower = np.linalg.norm(np.asarray(answers) - truth, axis=1).max()
+    if not lower <= upper:
+        raise ArgumentError(
+            f"certify cannot bound this model, since it errs by {lower:.2g} where its weights "
+            f"allow {upper:.2g}. It needs the layers of compile_kernel, at full precision."
+        )
     assumption = (
         f"the target is linear in μ, and along each coordinate its kernel is within "
         f"{unresolved:.1e} of a polynomial of degree {degree}, as it is on sampled lines"
@@ -288,7 +300,8 @@ def _declared_error(target: InContextMap, d: int) -> Callable[[int], float] | No
         with np.errstate(over="ignore"):
             bounds = target.strip_bound(heights, d)  # type: ignore[attr-defined]
         finite = np.isfinite(bounds)
-        return lambda degree: float(_ellipse_error(bounds[finite], heights[finite], degree).min())
+        bounds, heights = bounds[finite], heights[finite]
+        return lambda degree: float(_ellipse_error(bounds, heights, degree).min(initial=np.inf))
     return None
 
 

@@ -12,7 +12,8 @@ from flax import nnx
 from jaxtyping import Float
 
 from ..errors import ArgumentError
-from ..transformer import MeasureTransformer
+from ..layers.feedforward import Affine
+from ..transformer import Block, MeasureTransformer, identity
 from .construction import require_room
 
 
@@ -42,7 +43,7 @@ class Weights(NamedTuple):
 
 
 def read(model: Any, d: int, heads: int) -> Weights:
-    _require(isinstance(model, MeasureTransformer), "it is no MeasureTransformer")
+    _require(type(model) is MeasureTransformer, "it is no plain MeasureTransformer")
     _require(
         (model.d, model.d_out) == (d, heads),
         f"it maps {model.d} coordinates to {model.d_out}, and the target {d} to {heads}",
@@ -52,6 +53,7 @@ def read(model: Any, d: int, heads: int) -> Weights:
         require_room(model, d, heads, model.depth)
     except ArgumentError:
         _require(False, "it lacks scalar softmax heads or SiLU, or it has LayerNorm")
+    _require(_is_plain(model), "one of its layers has been replaced")
     leaves = jax.tree.leaves(nnx.state(model))
     _require(all(np.isfinite(leaf).all() for leaf in leaves), "a weight is not finite")
 
@@ -66,6 +68,16 @@ def read(model: Any, d: int, heads: int) -> Weights:
         readout[np.r_[w, -1]],
         max(len(block.mlp.layers[0].bias[...]) for block in model.blocks),
         max((leaf.dtype for leaf in leaves), key=lambda dtype: np.finfo(dtype).eps),
+    )
+
+
+def _is_plain(model: Any) -> bool:
+    affine = [model.lift, model.readout, *(a for block in model.blocks for a in block.mlp.layers)]
+    return all(type(layer) is Affine for layer in affine) and all(
+        type(block) is Block
+        and len(block.mlp.layers) == 2
+        and block.attention_norm is block.mlp_norm is identity
+        for block in model.blocks
     )
 
 

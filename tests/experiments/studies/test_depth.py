@@ -59,5 +59,5 @@ def test_each_law_is_recognized_before_its_floor():
         for name, values in curves.items()
     ).assign(method="compiled", metric="worst_error", evidence="searched")
     fast, slow = depth._laws(errors).itertuples()
-    assert (fast.fits, fast.last_depth, fast.rate) == ("exponential", 16, pytest.approx(0.5))
-    assert (slow.fits, slow.last_depth, slow.exponent) == ("power law", 64, pytest.approx(-3))
+    assert (fast.fits, fast.to_depth, fast.rate) == ("exponential", 16, pytest.approx(0.5))
+    assert (slow.fits, slow.to_depth, slow.exponent) == ("power law", 64, pytest.approx(-3))

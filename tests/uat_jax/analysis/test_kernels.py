@@ -12,6 +12,7 @@ from uat_jax import Measure, MeasureTransformer, causal, targets, worst_case
 from uat_jax.analysis import certificate, certify, compile_kernel, spectrum
 from uat_jax.analysis.factorization import silu_derivatives
 from uat_jax.analysis.kernels import Kernel, chebyshev_nodes
+from uat_jax.layers.feedforward import Affine
 
 CDF = targets.SmoothedCDF()
 
@@ -207,3 +208,26 @@ def test_the_constants_of_silu(x64):
     assert np.abs(derivatives[4]).max() <= certificate._SILU_FOURTH_DERIVATIVE + 1e-15
     strip = z[:, None] + 1j * np.linspace(0, certificate._STRIP, 50)
     assert np.abs(1 / (1 + np.exp(-strip))).max() <= 1 / np.sin(certificate._STRIP)
+
+
+@pytest.mark.parametrize("part", ["norm", "mlp"])
+def test_a_model_with_another_layer_is_refused(part):
+    model = compile_kernel(CDF, 1, 2, 8)
+    if part == "norm":
+        model.blocks[1].attention_norm = jnp.tanh
+    else:
+        model.blocks[1].mlp.layers.append(Affine(4, 4, rngs=nnx.Rngs(0)))
+    with pytest.raises(ValueError, match="layers has been replaced"):
+        certify(model, CDF)
+
+
+def test_a_model_in_float64_has_no_bound_where_it_would_compute_in_float32():
+    with jax.enable_x64(True):
+        model = compile_kernel(CDF, 1, 2, 8)
+    with pytest.raises(ValueError, match="jax_enable_x64"):
+        certify(model, CDF)
+
+
+def test_too_sharp_a_kernel_is_refused():
+    with pytest.raises(ValueError, match="too sharp"):
+        certify(compile_kernel(CDF, 1, 2, 8), targets.SmoothedCDF(1e-5))
