@@ -1,7 +1,7 @@
 # @package _global_
 # How deep for a given error: compiled models with a bound over all contexts, beside trained ones.
 # Command: scripts/run +exp=depth
-# Time:    26 CPU-minutes.
+# Time:    35 CPU-minutes.
 # Result:  the certified error falls exponentially with the depth for an analytic kernel, and as a
 #          power for one of finite smoothness.
 #          See docs/depth.md.

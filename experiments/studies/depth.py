@@ -55,7 +55,8 @@ class Depth(WorstCase):
         return Findings(_certified_rows(job, params, bound), {})
 
     def exhibits(self, view: View) -> Iterator[Exhibit]:
-        errors = _errors(view)
+        if (errors := _errors(view)).empty:  # A baseline has no depth.
+            return
         trained = errors[errors.method == "trained"]
         note = f"Trained: {seeds_note(trained).lower()}" if len(trained) else ""
         caption = (
@@ -67,9 +68,9 @@ class Depth(WorstCase):
         caption = " ".join([caption, note, *remarks_on(errors, drawn=True)]).strip()
         yield Exhibit("depth", caption, errors, _figure(view, errors, note))
         caption = (
-            "Two laws, fitted to the logarithm of the compiled models' worst error while it still "
-            "falls: exp(−rate · depth) and depth^exponent. A misfit is the typical factor between "
-            "the law and the error."
+            "Two laws, exp(−rate · depth) and depth^exponent, fitted to the logarithm of the worst "
+            "error of the compiled models with the largest MLPs, while it still falls. A misfit is "
+            "the typical factor between the law and the error."
         )
         if len(laws := _laws(errors)):
             yield Exhibit("depth_laws", caption, laws)
@@ -105,8 +106,10 @@ def _certified_rows(job: Job, params: Any, bound: Bound) -> list[Row]:
 def _errors(view: View) -> pd.DataFrame:
     """`method` is trained, compiled or spectrum, and `evidence` says what the number rests on."""
     errors = view.metrics("data.dim", "model.mlp_dim", "train.init", "refine.name", "parameters")
-    errors = errors[errors.metric.isin(_METRICS)].drop(columns=["n", "contexts"])
-    errors = errors.sort_values(["data.dim", "model.mlp_dim", "depth"], kind="stable")
+    errors = errors[errors.metric.isin(_METRICS) & errors.depth.notna()]
+    sizes = {key: pd.to_numeric(errors[key]) for key in ("data.dim", "model.mlp_dim")}
+    errors = errors.drop(columns=["n", "contexts"]).assign(**sizes)
+    errors = errors.sort_values([*sizes, "depth"], kind="stable")
     is_untrained = (errors["train.init"] == "compiled") & (errors["refine.name"] == "none")
     is_spectrum = errors.metric == "singular_value"
     return errors.assign(
@@ -162,7 +165,8 @@ def _laws(errors: pd.DataFrame) -> pd.DataFrame:
     ]
     compiled, found = errors[(errors.method == "compiled") & (errors.metric == "worst_error")], []
     for problem, rows in _problems(compiled):
-        for name, curve in series(rows.drop(columns="evidence"), "depth"):
+        largest = rows[rows["model.mlp_dim"] == rows["model.mlp_dim"].max()]
+        for name, curve in series(largest.drop(columns="evidence"), "depth"):
             depth, error = curve.depth.to_numpy(float), curve["median"].to_numpy(float)
             exponents = np.diff(np.log(error)) / np.diff(np.log(depth))
             # Beyond this, the MLPs' size or the rounding sets the error, and not the depth.

@@ -57,7 +57,7 @@ def test_each_law_is_recognized_before_its_floor():
     errors = pd.concat(
         pd.DataFrame({"target": name, "data.dim": 1, "depth": depths, "median": values})
         for name, values in curves.items()
-    ).assign(method="compiled", metric="worst_error", evidence="searched")
+    ).assign(method="compiled", metric="worst_error", evidence="searched", **{"model.mlp_dim": 8})
     fast, slow = depth._laws(errors).itertuples()
     assert (fast.fits, fast.to_depth, fast.rate) == ("exponential", 16, pytest.approx(0.5))
     assert (slow.fits, slow.to_depth, slow.exponent) == ("power law", 64, pytest.approx(-3))
