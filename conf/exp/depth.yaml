@@ -4,7 +4,7 @@
 # Time:    35 CPU-minutes.
 # Result:  the certified error falls exponentially with the depth for an analytic kernel, and as a
 #          power for one of finite smoothness.
-#          See docs/depth.md.
+#          See docs/depth.md#the-result.
 defaults:
   - override /refine: auto
   - override /study: depth
