@@ -74,8 +74,8 @@ def read(model: Any, d: int, heads: int) -> Weights:
 def _is_plain(model: Any) -> bool:
     affine = [model.lift, model.readout, *(a for block in model.blocks for a in block.mlp.layers)]
     return all(type(layer) is Affine for layer in affine) and all(
-        type(block) is Block
-        and len(block.mlp.layers) == 2
+        len(block.mlp.layers) == 2
+        and type(block) is Block
         and block.attention_norm is block.mlp_norm is identity
         for block in model.blocks
     )
