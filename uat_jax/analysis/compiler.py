@@ -109,8 +109,8 @@ def compile_kernel(
 def _out_of_reach(tolerance: float, reached: float, depth: int, mlp_dim: int) -> ArgumentError:
     remedy = "raise mlp_dim" if default_float() == np.float64 else "set jax_enable_x64"
     return ArgumentError(
-        f"A tolerance of {tolerance:g} is out of reach. The least error was {reached:.2g}, at "
-        f"depth {depth} with {mlp_dim} hidden units. Raise the tolerance, or {remedy}."
+        f"A tolerance of {tolerance:g} is out of reach. The least error was about {reached:.1g}, "
+        f"at depth {depth} with {mlp_dim} hidden units. Raise the tolerance, or {remedy}."
     )
 
 

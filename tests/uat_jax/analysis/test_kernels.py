@@ -156,7 +156,7 @@ def test_a_tolerance_finds_the_least_depth(x64):
 
 
 def test_a_tolerance_out_of_reach_says_what_was_reached():
-    with pytest.raises(ValueError, match=r"out of reach. The least error was \d.*jax_enable_x64"):
+    with pytest.raises(ValueError, match=r"out of reach.*error was about \d.*jax_enable_x64"):
         compile_kernel(CDF, mlp_dim=32, tolerance=1e-9)
 
 
