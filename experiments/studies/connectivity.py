@@ -33,8 +33,7 @@ from .lp_error import (
 _CONTRADICTION = (
     "A floor remains at the depth at which the pattern is connected. This appears to contradict "
     "the count of layers in Corollary 2 of Cheng, Lin, Shen and Li, though not universality at a "
-    "greater depth. Their group G is taken to be the pattern's automorphisms, which has not been "
-    "checked against the paper's definition."
+    "greater depth."
 )
 
 
