@@ -66,9 +66,8 @@ def fitted_slopes(
         x, y = _positive(rows, chart.x)
         if len(set(x)) < 2:
             continue
-        exponent, low, high = fit_rate(x, y)[:3]
+        exponent, low, high, scale = fit_rate(x, y)
         ends = np.array([x.min(), x.max()])
-        scale = np.exp(np.mean(np.log(y) - exponent * np.log(x)))
         label = f"fit: {_signed(exponent)}"
         lines += axes.plot(ends, scale * ends**exponent, color=colour, linewidth=0.6, label=label)
         text = _signed(exponent) + f" [{_signed(low)}, {_signed(high)}]" * bool(np.isfinite(low))

@@ -147,9 +147,7 @@ def check_disk(config: Config, learner: Learner) -> None:
 def check_start(config: Config, problem: Problem, learner: Learner) -> None:
     if config.x64 and "tpu" in (config.accelerator, jax.default_backend()):
         raise InputError("A TPU has no float64. Set x64=false, or run these on a CPU or a GPU.")
-    suitability.check_labels(config, problem, learner)
-    suitability.check_positions(config, problem, learner)
-    suitability.check_mask(config, problem, learner)
+    suitability.check(config, problem, learner)
     if config.train.parts > 1 and "padding" in capabilities(learner.network).breaks:
         raise InputError(
             f"train.parts drops padding, which model={config.model['name']} does not allow. "
@@ -163,9 +161,7 @@ def check_start(config: Config, problem: Problem, learner: Learner) -> None:
 
 def check_judging(config: Config, problem: Problem, learner: Learner) -> None:
     """What an evaluation without training needs."""
-    suitability.check_labels(config, problem, learner)
-    suitability.check_positions(config, problem, learner)
-    suitability.check_mask(config, problem, learner)
+    suitability.check(config, problem, learner)
     _check_evaluation_memory(config, problem, learner)
     eval_sets(config, problem)  # Setting them checks the target at every size.
 

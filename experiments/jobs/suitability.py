@@ -38,6 +38,12 @@ _A_COPY = 1 - 1e-6  # It may be in other units, and rounded.
 _ENOUGH_QUERIES = 30
 
 
+def check(config: Config, problem: Problem, learner: Learner) -> None:
+    _check_labels(config, problem, learner)
+    _check_positions(config, problem, learner)
+    check_mask(config, problem, learner)
+
+
 def check_mask(config: Config, problem: Problem, learner: Learner) -> None:
     model = config.model
     if not config.masked or (is_ours(model) and not model.get("mixer")):
@@ -80,7 +86,7 @@ def _with_another_future(batch: Any) -> tuple[Example, Bool[np.ndarray, "context
     return changed, ~is_asked_later & (batch.share > 0)
 
 
-def check_positions(config: Config, problem: Problem, learner: Learner) -> None:
+def _check_positions(config: Config, problem: Problem, learner: Learner) -> None:
     # A user's model need not be a transformer.
     blocks = getattr(learner.network, "blocks", ())
     mixers = [getattr(block, "attention", None) for block in blocks]
@@ -162,7 +168,7 @@ def _fault(config: Config, problem: Problem, n: int) -> str | None:
     return None
 
 
-def check_labels(config: Config, problem: Problem, learner: Learner) -> None:
+def _check_labels(config: Config, problem: Problem, learner: Learner) -> None:
     if isinstance(learner.network, Estimator) and not isinstance(problem.target, InContext):
         raise InputError(
             f"model={config.model['name']} predicts from labelled examples. Set target=in_context, "

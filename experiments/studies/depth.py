@@ -15,9 +15,10 @@ from uat_jax.errors import ArgumentError
 
 from ..errors import warn
 from ..figures import Canvas, Exhibit
-from ..figures.labels import remarks_on, seeds_note, series, split
+from ..figures.labels import seeds_note, series, split
 from ..figures.style import COLOURS
 from ..jobs.job import Findings, Job
+from ..store.grouping import join
 from ..store.view import View
 from ..system.caching import cached
 from ..training.evaluate import Row
@@ -65,8 +66,7 @@ class Depth(WorstCase):
             "model's is at least its worst error found. No certified bound can be below the "
             "kernel's next singular value, though a trained model's error can."
         )
-        caption = " ".join([caption, note, *remarks_on(errors, drawn=True)]).strip()
-        yield Exhibit("depth", caption, errors, _figure(view, errors, note))
+        yield Exhibit("depth", f"{caption} {note}".strip(), errors, _figure(view, errors, note))
         caption = (
             "Two laws, exp(−rate · depth) and depth^exponent, fitted to the logarithm of the worst "
             "error of the compiled models with the largest MLPs, while it still falls. A misfit is "
@@ -176,7 +176,7 @@ def _laws(errors: pd.DataFrame) -> pd.DataFrame:
             rate, exponential = _line(-depth[falls], np.log(error[falls]))
             exponent, power = _line(np.log(depth[falls]), np.log(error[falls]))
             fits = "exponential" if exponential < power else "power law"
-            label, last = f"{problem}, {name}".rstrip(", "), int(depth[falls][-1])
+            label, last = join(problem, name), int(depth[falls][-1])
             found.append((label, falls.sum(), last, rate, exponential, exponent, power, fits))
     return pd.DataFrame(found, columns=columns)
 
@@ -195,7 +195,7 @@ def _needed(errors: pd.DataFrame) -> pd.DataFrame:
     judged = errors.sort_values("metric", kind="stable").drop_duplicates(settings).sort_index()
     for problem, rows in _problems(judged):
         for name, models in series(rows, "depth", "model.mlp_dim", "metric", "evidence"):
-            label = f"{problem}, {name}".rstrip(", ")
+            label = join(problem, name)
             models = models.sort_values(["depth", "parameters"])
             for tolerance in _TOLERANCES:
                 reaching = models[models["median"] <= tolerance][columns].head(1)

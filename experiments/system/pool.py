@@ -53,9 +53,8 @@ class Worker:
         with suppress(EOFError, OSError):
             while True:
                 message = self._pipe.recv()
-                with suppress(
-                    Exception
-                ):  # Our own output may be closed, and the pipe must not fill.
+                # Our own output may be closed, and the pipe must not fill.
+                with suppress(Exception):
                     receive(*message)
 
 

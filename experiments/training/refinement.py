@@ -31,7 +31,6 @@ from .problem import REFINEMENT, Problem, ask, stream
 from .validation import training_parts
 
 _DOMAIN_SHARE, _DOMAIN_TOKENS = 0.75, 8
-_VALIDATION_CONTEXTS = 512
 _MOST_BASELINE_STEPS = 4  # as a multiple of refine.steps
 
 
@@ -173,5 +172,5 @@ def validation_examples(config: Config, problem: Problem) -> Example:
     config = config.model_copy(update={"seed": -1})
     scan, size = steps_per_scan(config), config.train.batch_size
     batches = training_parts(problem)[1].batches(config, 0, scan)
-    steps = min(scan, math.ceil(_VALIDATION_CONTEXTS / size))
+    steps = min(scan, math.ceil(schedule.VALIDATION_CONTEXTS / size))
     return jax.tree.map(lambda leaf: np.concatenate(np.asarray(leaf)[:steps]), batches)

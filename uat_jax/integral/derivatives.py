@@ -54,10 +54,10 @@ def _batch(operands: Any, axes: Any, *, push: Any, pull: Any, count: int) -> tup
     pairs = list(zip(operands, axes, strict=True))
     size = next(a.shape[axis] for a, axis in pairs if axis is not None)
     # The point keeps its axes, so that a Jacobian does not copy it for each direction.
-    is_leader = [batching.bdim_at_front(a, axis, size) for a, axis in [pairs[0], *pairs[count:]]]
+    leading = [batching.bdim_at_front(a, axis, size) for a, axis in [pairs[0], *pairs[count:]]]
     in_axes = [0, *axes[1:count]], 0
     maps = {"push": jax.vmap(push, in_axes), "pull": jax.vmap(pull, in_axes)}
-    return _linear.bind(is_leader[0], *operands[1:count], *is_leader[1:], **maps, count=count), 0
+    return _linear.bind(leading[0], *operands[1:count], *leading[1:], **maps, count=count), 0
 
 
 _linear = Primitive("linear_with_transpose")

@@ -21,8 +21,6 @@ from .stepper import Stepper
 
 Model = TypeVar("Model", bound=nnx.Module)
 
-_VALIDATION_CONTEXTS = 512
-
 
 def refine(
     model: Model,
@@ -90,7 +88,8 @@ def refine(
         return jax.vmap(lambda example: example.answer(merged(params)))(batch)
 
     fitting_key, validation_key = jax.random.split(key)
-    validation = jit(jax.vmap(at_all_atoms))(jax.random.split(validation_key, _VALIDATION_CONTEXTS))
+    validation_keys = jax.random.split(validation_key, schedule.VALIDATION_CONTEXTS)
+    validation = jit(jax.vmap(at_all_atoms))(validation_keys)
     d, masked = validation.mu.d, validation.mu.times is not None
     layout = Layout.of(batch_size, n, domain_share)
     refiner = Refiner(

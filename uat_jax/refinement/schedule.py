@@ -20,6 +20,7 @@ PACES = {
 WINNER = "winner"  # stands for the pace that ends lower in the round `PACING`
 TRAINED, GROWN, BEST = "trained", "grown", "best"
 _FLOAT32_DECAY = 6e-5
+VALIDATION_CONTEXTS = 512
 
 # The rounds of a refinement, and each one's share of its steps.
 STARTS, PACING, DESCENT, FINISH = range(4)

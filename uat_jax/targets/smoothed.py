@@ -22,13 +22,18 @@ Heights = Float[np.ndarray, " heights"]
 
 
 @dataclass(frozen=True)
-class SmoothedCDF(Target):
-    """∫ Φ((x − y) / bandwidth) dμ(y) per coordinate: the marginal CDFs of μ ∗ N(0, bandwidth²)."""
-
-    bandwidth: float = 0.25
+class _Smoothed(Target):
+    bandwidth: float = 0.5
 
     def __post_init__(self) -> None:
         require_positive(bandwidth=self.bandwidth)
+
+
+@dataclass(frozen=True)
+class SmoothedCDF(_Smoothed):
+    """∫ Φ((x − y) / bandwidth) dμ(y) per coordinate: the marginal CDFs of μ ∗ N(0, bandwidth²)."""
+
+    bandwidth: float = 0.25
 
     def unmasked(self, mu: Measure, x: Float[Array, "m d"]) -> Outputs:
         steps = jax.scipy.special.ndtr((x[:, None] - mu.points[None]) / self.bandwidth)
@@ -40,13 +45,8 @@ class SmoothedCDF(Target):
 
 
 @dataclass(frozen=True)
-class KernelDensity(Target):
+class KernelDensity(_Smoothed):
     """∫ exp(−‖x − y‖² / (2 bandwidth²)) dμ(y): a kernel density, up to its constant factor."""
-
-    bandwidth: float = 0.5
-
-    def __post_init__(self) -> None:
-        require_positive(bandwidth=self.bandwidth)
 
     def unmasked(self, mu: Measure, x: Float[Array, "m d"]) -> Outputs:
         squares = (((mu.points[None] - x[:, None]) / self.bandwidth) ** 2).sum(-1)
@@ -57,13 +57,8 @@ class KernelDensity(Target):
 
 
 @dataclass(frozen=True)
-class MaternDensity(Target):
+class MaternDensity(_Smoothed):
     """∫ (1 + s) e^−s dμ(y), with s = √3 ‖x − y‖ / bandwidth. Its third derivative jumps."""
-
-    bandwidth: float = 0.5
-
-    def __post_init__(self) -> None:
-        require_positive(bandwidth=self.bandwidth)
 
     def unmasked(self, mu: Measure, x: Float[Array, "m d"]) -> Outputs:
         squares = 3 * (((mu.points[None] - x[:, None]) / self.bandwidth) ** 2).sum(-1)
@@ -76,13 +71,8 @@ class MaternDensity(Target):
 
 
 @dataclass(frozen=True)
-class MeanFieldForce(Target):
+class MeanFieldForce(_Smoothed):
     """The gradient of `KernelDensity` in x, so each atom attracts the query."""
-
-    bandwidth: float = 0.5
-
-    def __post_init__(self) -> None:
-        require_positive(bandwidth=self.bandwidth)
 
     def unmasked(self, mu: Measure, x: Float[Array, "m d"]) -> Outputs:
         offsets = (mu.points[None] - x[:, None]) / self.bandwidth
@@ -95,13 +85,8 @@ class MeanFieldForce(Target):
 
 
 @dataclass(frozen=True)
-class Score(Target):
+class Score(_Smoothed):
     """∇ log (μ ∗ N(0, bandwidth² I))(x), the score that a diffusion model learns."""
-
-    bandwidth: float = 0.5
-
-    def __post_init__(self) -> None:
-        require_positive(bandwidth=self.bandwidth)
 
     def unmasked(self, mu: Measure, x: Float[Array, "m d"]) -> Outputs:
         offsets = mu.points[None] - x[:, None]
