@@ -25,6 +25,9 @@ accelerator: ${oc.env:UAT_JAX_ACCELERATOR,any}
 x64: false
 precision: highest
 
+budget:
+  factor: 1  # multiplies the steps of training and of refinement
+
 train:
   tokens: 32
   checkpoint_seconds: 300

@@ -1,6 +1,7 @@
 """What earlier releases stored, in today's terms. Their files are never rewritten."""
 
 import hashlib
+from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 # Training options that format 1 began without. Off, they stay out of a run's name.
 OFF = {
     "append_time": False,
+    "budget.factor": 1,
     "train.adversarial": False,
     "train.init": "random",
     "train.loss": "rmse",
@@ -68,6 +70,15 @@ def read_orbax_checkpoint(path: Path) -> dict[str, Any]:
         if digest.digest() != arrays["checksum"].tobytes():
             raise ValueError("its arrays are not those that were saved")
     return arrays
+
+
+def best_of_first_refinement(arrays: Mapping[str, Any], parameters: int) -> Any:
+    """The best weights, as one vector, in a checkpoint of the first version of refinement.
+
+    Its vectors were the position, the velocity, the round's origin and the best iterate.
+    """
+    leaves = (arrays[name] for name in sorted(filter(str.isdigit, arrays), key=int))
+    return [leaf for leaf in leaves if leaf.shape == (parameters,) and leaf.dtype.kind == "f"][3]
 
 
 def with_todays_names(evaluation: dict[str, Any]) -> dict[str, Any]:

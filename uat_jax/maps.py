@@ -286,3 +286,10 @@ class Example(NamedTuple):
             return Example(self.mu, self.y[rows], share, atoms=atoms)
         t = None if self.t is None else self.t[rows]
         return Example(self.mu, self.y[rows], share, self.x[rows], t)
+
+
+def at_all_atoms(target: InContextMap, mu: Measure) -> Example:
+    """The example that asks about every atom, each with its share of the mass."""
+    share = mu.probabilities
+    # The target need not be defined at padding.
+    return Example(mu, jnp.where(share[:, None] > 0, target(mu), 0), share)

@@ -111,7 +111,7 @@ def _rotate(matrix: Matrix, bases: Sides) -> Matrix:
     return matrix if right is None else _product(matrix, right)
 
 
-def _eigenbases(stack: Float[Array, "*stack size size"]) -> Float[Array, "*stack size size"]:
+def eigenbases(stack: Float[Array, "*stack size size"]) -> Float[Array, "*stack size size"]:
     def basis(matrix: Array) -> Array:
         return jnp.linalg.eigh(matrix, symmetrize_input=False)[1]
 
@@ -126,6 +126,6 @@ def _eigenbases(stack: Float[Array, "*stack size size"]) -> Float[Array, "*stack
 
 def _rebase(old: _Moments) -> _Moments:
     """New eigenbases, with the second moments carried into them as independent variances."""
-    bases = jax.tree.map(_eigenbases, old.covariances)
+    bases = jax.tree.map(eigenbases, old.covariances)
     overlaps = jax.tree.map(lambda a, b: _product(a.mT, b) ** 2, old.bases, bases)
     return old._replace(second=_rotate(old.second, overlaps), bases=bases)

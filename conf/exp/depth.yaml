@@ -19,6 +19,9 @@ error_figures: false
 train:
   steps: 1500
 
+refine:
+  domain_below: null  # The worst error is what counts here.
+
 eval:
   sizes: [32]
 

@@ -1,6 +1,6 @@
 # @package _global_
 # How low does the worst error over all contexts and queries go?
-# Theorem 2 in the sup norm: how far the error over all of Ω falls with depth, at equal computing.
+# Theorem 2 in the sup norm: how far the error over all of Ω falls with depth.
 # Command: scripts/run +exp=precision
 # Time:    26 CPU-minutes.
 # Result:  the worst error on standardize is about 1e-5 at depth 3. On cdf, training stops at
@@ -20,7 +20,8 @@ train:
 
 refine:
   steps: 7000
-  reference_parameters: 1245  # Those of depth 4. A larger model takes fewer steps.
+  grow_from: 4
+  domain_below: null  # The worst error is what counts here.
 
 eval:
   sizes: [32]

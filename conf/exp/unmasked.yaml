@@ -16,6 +16,7 @@ masked: false
 baselines: [mlp, deepsets, auto]
 
 refine:
+  first_order: auto
   grow_from: 4  # A deeper model is harder to train from a random start.
 
 hydra:

@@ -1,14 +1,14 @@
-# Gauss–Newton steps after first-order training. docs/configuration.md#refinement explains each key.
+# Training by Gauss–Newton steps. docs/configuration.md#refinement explains each key.
 name: gauss_newton
 required: true
+first_order: true
 steps: null
 batch_size: 128
 starts: 5
 grow_from: null
 domain_share: null
+domain_below: 1.0e-3
 tokens: null
-baseline_parameters: 4000
-reference_parameters: null
 max_parameters: 20000
 
 smoke:

@@ -28,6 +28,7 @@ from ..training import processes
 from ..training.processes import on_leader
 from . import schedule
 from .schedule import Schedule, Unit
+from .stacks import run_stack
 
 _DIED = "its process ended abruptly. If memory ran out, lower cluster.n_jobs."
 # In a worker, the sweep's jobs by name.
@@ -74,7 +75,7 @@ def run(
 
 def run_unit(jobs: Unit, titles: Mapping[str, str], display: Display) -> None:
     """Trains the jobs' stack, if they form one, and then finishes each with a line of its own."""
-    failures = schedule.train_stack(jobs, titles, display)
+    failures = run_stack(jobs, titles, display)
     for job in jobs:
         processes.stop_if_asked()
         title, skipped, started = titles[job.name], job.done, time.monotonic()

@@ -3,24 +3,20 @@
 import math
 import os
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from ..errors import InputError, describe, warn
-from ..jobs import execute, preflight, status
+from ..errors import InputError
+from ..jobs import execute, preflight
 from ..jobs.job import Job
-from ..jobs.progress import Display, Meter
-from ..jobs.tracking import track
 from ..settings.schema import canonical
 from ..store import results
 from ..system import machine
 from ..training import processes, stacked
 from ..training.learner import Learner
-from ..training.loop import solve
 from ..training.problem import numerics
 from ..training.validation import stops_early
 
@@ -96,7 +92,11 @@ class Schedule:
     def end(self, index: int) -> bool:
         """Whether this was the last of the first seeds, with enough left for an early report."""
         self._unended.remove(index)
-        steps = sum(job.config.train.steps for i in self._unended for job in self.units[i])
+        steps = sum(
+            job.config.train.steps or job.config.refine.steps or 0
+            for i in self._unended
+            for job in self.units[i]
+        )
         is_last = self._ranks[index] == 0 and all(self._ranks[i] for i in self._unended)
         return is_last and steps > _SHORT
 
@@ -139,10 +139,9 @@ def stack_key(job: Job) -> tuple[Any, ...]:
 
 
 def is_stackable(job: Job) -> bool:
-    """Whether the run's first-order training is to be done, and in a stack."""
-    config, size = job.config, job.config.cluster.stack
-    is_wanted = jax.default_backend() != "cpu" if size == "auto" else size > 1
-    if not is_wanted or processes.several():
+    """Whether the run has training left, and can do it in a stack."""
+    config = job.config
+    if not config.cluster.stacks_on(jax.default_backend()) or processes.several():
         return False
     # These need the host between steps, a conditional, or all the devices.
     is_plain = not (
@@ -151,7 +150,7 @@ def is_stackable(job: Job) -> bool:
         or config.train.parts > 1
         or config.model.get("method") == "sharded"
     )
-    return is_plain and execute.needs_first_order(job)
+    return is_plain and (execute.needs_first_order(job) or execute.needs_refinement(job))
 
 
 def stacks_of(runs: Sequence[list[Job]], devices: int, most: int) -> list[list[Job]]:
@@ -163,49 +162,3 @@ def stacks_of(runs: Sequence[list[Job]], devices: int, most: int) -> list[list[J
         size = devices * max(1, min(_MOST_PER_DEVICE, machine.device_bytes() // (2 * needed)))
     size = math.ceil(len(runs) / math.ceil(len(runs) / min(size, most)))
     return [[j for run in runs[i : i + size] for j in run] for i in range(0, len(runs), size)]
-
-
-def train_stack(
-    jobs: Sequence[Job], titles: Mapping[str, str], display: Display
-) -> dict[Path, str]:
-    """Trains those of a stack's runs that need it. Returns why some failed, by their folders.
-
-    Each is then finished by `execute`, which finds its checkpoint at the last step.
-    """
-    by_run = {job.run.path: job for job in jobs if is_stackable(job)}
-    if not by_run or (len(by_run) == 1 and jax.device_count() > 1):
-        return {}  # A lone run shares its batches among the devices instead.
-    try:
-        with numerics(jobs[0].config), ExitStack() as held:
-            # In one order, so that two commands cannot block each other.
-            for path in sorted(by_run):
-                held.enter_context(by_run[path].run.locked())
-            runs = [job for job in by_run.values() if is_stackable(job)]
-            failures = _train(runs, titles, display, held) if runs else {}
-    except Exception as error:
-        warn(f"{len(by_run)} runs could not train together, and go on alone. {describe(error)}")
-        return {}
-    for job in jobs:
-        if job.run.path in failures:
-            status.log_failure(job, failures[job.run.path])
-    return failures
-
-
-def _train(
-    runs: Sequence[Job], titles: Mapping[str, str], display: Display, held: ExitStack
-) -> dict[Path, str]:
-    members, first = [], runs[0]
-    for job in runs:
-        status.clear_failure(job)
-        execute.write_manifest(job, stack=len(runs))
-        meter = Meter(job, titles[job.name], display, "step", job.config.train.steps, 1 / len(runs))
-        report = execute.reporter(held.enter_context(track(job)), held.enter_context(meter))
-        members.append(stacked.Member(job.config, job.learner, job.run.checkpoints, report))
-    code = first.parts.code.get("optimizer")
-    program = stacked.Program(first.learner, first.problem, first.config, code, first.parts.origin)
-    stack = stacked.Stack(members, first.problem, program, first.parts.origin)
-    solve(stack, first.config.train.checkpoint_seconds)
-    failures = stack.failures
-    for i, error in failures.items():
-        runs[i].run.fail(str(error))
-    return {runs[i].run.path: str(error) for i, error in failures.items()}

@@ -57,6 +57,7 @@ def evaluate(folders: Sequence[Path], arguments: Sequence[str], config_dirs: Seq
         # What says where and how it was trained has no bearing on this command.
         settings |= {key: defaults[key] for key in ("logger", "cluster", "accelerator")}
         settings |= {"refine": Refine().model_dump()}
+        settings["train"]["steps"] = max(1, settings["train"]["steps"])  # It may have only refined.
         for typed in combinations:
             request = _request(settings, typed, config_dirs)
             if request.loops and not request.config.model.get("looped"):

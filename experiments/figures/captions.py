@@ -27,7 +27,12 @@ _EQUATION = re.compile(r"(?:^|(?<=, ))([A-Za-zβσρ] [=≥≤] [\d.]+)(?=, |$)"
 
 
 class Fit(NamedTuple):
-    """A curve's power law: its exponent with the 95% interval, and the points behind it."""
+    """A curve's power law: its exponent with the fit's 95% interval, and the points behind it.
+
+    Attributes:
+        seeds_low, seeds_high: The 95% interval for the mean of the seeds' own exponents.
+        budget: Whether the exponent moves with the budget, if that has been swept.
+    """
 
     series: str
     x: str
@@ -35,6 +40,9 @@ class Fit(NamedTuple):
     low: float
     high: float
     points: int
+    seeds_low: float
+    seeds_high: float
+    budget: str = ""
 
 
 class Wording:

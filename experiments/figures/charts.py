@@ -11,7 +11,7 @@ from ..errors import InputError, NoRows, describe
 from ..settings.chart import Chart
 from ..settings.schema import parse
 from ..settings.words import COPY
-from . import curves
+from . import curves, rates
 from .canvas import Canvas, even_columns
 from .captions import Fit, Wording, caption, note, noted
 from .curves import Curves
@@ -68,11 +68,16 @@ def exhibits(name: str, table: pd.DataFrame, chart: Chart) -> list[Exhibit]:
         subject = f" on {chart.title}" * bool(chart.title)
         said = (
             f"The exponent of a power law for each curve of {name}{subject}, with its 95% interval "
-            "from three points on."
+            "from three points on, which says how well a line fits. seeds_low and seeds_high give "
+            "that for the mean of the seeds' own exponents."
         )
+        table = pd.DataFrame(fits)
+        if not table.budget.any():
+            table = table.drop(columns="budget")
+            said += " Sweep budget.factor to see whether longer training moves it."
         if noted(points, COPY).any():
             said += " No fit holds a copy of a shallower model."
-        found.append(Exhibit(chart.rates, said, pd.DataFrame(fits)))
+        found.append(Exhibit(chart.rates, said, table))
     return found
 
 
@@ -143,12 +148,12 @@ def _draw(canvas: Canvas, panels: Sequence[Panel], table: pd.DataFrame) -> list[
             curves.scale_x(axes[i], pd.concat(places).rename(chart.x), chart.scale("x"))
         if beside[i][0] == i:
             curves.scale_y(axes[i], beside[i][1], chart.scale("y"))
-    fits, has_several = [], len({panel.chart.metrics for panel in panels}) > 1
+    laws, has_several = [], len({panel.chart.metrics for panel in panels}) > 1
     for i, panel in enumerate(panels):
         curves.draw_guides(canvas, axes[i], panel, names[i], wordings[i])
         if first.fit or first.rates:
-            fits += curves.power_laws(lines[i], axes[i], panel, has_several)
-    return fits
+            laws += rates.power_laws(lines[i], axes[i], panel, has_several)
+    return rates.with_budget_marks(laws)
 
 
 def _alike(

@@ -15,10 +15,9 @@ from matplotlib.ticker import MaxNLocator
 from ..errors import InputError
 from ..settings import words
 from ..settings.chart import Chart
-from ..store.results import join
 from . import canvas, style
 from .canvas import DASHES, MARKERS, Canvas, Look, draw_series
-from .captions import Fit, Wording, noted, signed
+from .captions import Wording, signed
 from .points import DERIVED, Panel, Values, combinations, grouped, numbers
 
 _MOST_COLOURS = 24  # in a figure that nobody has asked for
@@ -216,35 +215,3 @@ def _reference_slope(
     look: Look = {"color": "0.4", "linestyle": (0, (1, 1.5)), "linewidth": 1}
     axes.plot(ends, scale * ends**slope, **look)
     canvas.enter(f"slope {signed(slope, 'g')}", _LAST_IN_THE_LEGEND + 1, **look)
-
-
-def power_laws(curves: Curves, axes: Axes, panel: Panel, with_metric: bool) -> list[Fit]:
-    """Each curve's, which is drawn if the chart asks for a `fit`."""
-    from uat_jax.analysis import fit_rate  # It imports JAX, which other figures do without.
-
-    chart, points, lines, fits = panel.chart, panel.points, [], []
-    if chart.x in ("depth", "parameters"):  # A copy says nothing of its own size.
-        points = points[~noted(points, words.COPY)]
-    keys = [*chart.color, *chart.dashes]
-    for values, rows in grouped(points, keys):
-        x, y = _positive(rows, chart.x)
-        if len(set(x)) < 2:
-            continue
-        exponent, low, high, scale = fit_rate(x, y)
-        name = [words.metric(chart.metrics[0])] * with_metric
-        name += map(words.word, [*chart.panel, *keys], [*panel.values, *values])
-        fits.append(Fit(join(*name), chart.x, exponent, low, high, len(x)))
-        if chart.fit:
-            ends, colour = np.array([x.min(), x.max()]), curves.look(values)["color"]
-            label = f"fit: {signed(exponent)}"
-            lines += axes.plot(ends, scale * ends**exponent, color=colour, lw=0.6, label=label)
-    if lines:
-        axes.legend(handles=lines, fontsize="small", handlelength=1.2)
-    return fits
-
-
-def _positive(points: pd.DataFrame, x: str) -> tuple[np.ndarray, np.ndarray]:
-    """The points that logarithmic axes show."""
-    both = np.array([places(points, x), points["median"]], float)
-    both = both[:, (np.isfinite(both) & (both > 0)).all(0)]
-    return both[0], both[1]

@@ -38,6 +38,7 @@ class Panel(NamedTuple):
     points: pd.DataFrame
     floor: pd.DataFrame | None
     reference: pd.DataFrame | None
+    by_seed: pd.DataFrame | None = None  # each seed's own points, if a rate is asked for
 
     def table(self) -> pd.DataFrame:
         """The points, with a column for the floor and the reference if it has them."""
@@ -90,8 +91,10 @@ def panels_of(table: pd.DataFrame, chart: Chart) -> list[Panel]:
             part = part.model_copy(update={"color": (*part.color[:1], *varied)})
         part = _with_roles(summary, part)
         floors, references = (_guides(table, part, name) for name in (part.floor, part.reference))
+        by_seed = points(table, part, "seed") if part.fit or part.rates else None
         for values, rows in _by_panel(summary, part).items():
-            found.append(Panel(part, values, rows, floors.get(values), references.get(values)))
+            guides = floors.get(values), references.get(values)
+            found.append(Panel(part, values, rows, *guides, by_seed))
     if refusals and not (chart.others and found):
         raise refusals[0]
     return found
@@ -160,13 +163,14 @@ def changing(summary: pd.DataFrame, chart: Chart) -> list[str]:
     ]
 
 
-def points(table: pd.DataFrame, chart: Chart) -> pd.DataFrame:
+def points(table: pd.DataFrame, chart: Chart, *apart: str) -> pd.DataFrame:
     """A row for each combination of settings, which are text, with its statistics over the seeds.
 
-    These are the `median`, the band's ends `low` and `high`, and the number of `seeds`.
+    These are the `median`, the band's ends `low` and `high`, and the number of `seeds`. Rows that
+    differ in a column of `apart` stay apart too.
     """
     rows = _rows(table, chart)
-    extra = [key for key in ("seed", "training_size", "method") if key in chart.keys]
+    extra = [key for key in ("seed", "training_size", "method") if key in (*chart.keys, *apart)]
     keys = [*settings_of(rows), *extra, "metric"]
     if rows.duplicated(list(dict.fromkeys([*keys, "seed"]))).any():
         raise InputError(

@@ -2,7 +2,7 @@
 
 import math
 import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -30,7 +30,7 @@ from ..training.first_order import FirstOrder
 from ..training.loop import Curve, solve, trained_params
 from ..training.problem import numerics
 from ..training.processes import on_leader
-from ..training.refinement import GaussNewton
+from ..training.refinement import Refinement, Stack, lanes
 from .job import Job
 from .progress import Display, Meter
 from .tracking import Tracker, track, unsent
@@ -45,10 +45,9 @@ def execute(job: Job, title: str, display: Display) -> str | None:
             tracker = held.enter_context(track(job))
             held.enter_context(one_blas_thread())
             if not on_leader(lambda: job.done):  # by another process, while this one waited
-                if on_leader(lambda: job.run.finished):
-                    params = trained_params(job.run, job.learner.shapes)
-                else:
-                    params = _train_and_save(job, _Logger(title, display, tracker))
+                params = trained(job, Logger(title, display, tracker))
+                if job.shallower and on_leader(job.run.is_copy):
+                    _copy_evaluations(job, job.shallower, title, display)
                 _evaluate(job, params)
             tracker.results()
     except Exception as error:
@@ -60,15 +59,15 @@ def execute(job: Job, title: str, display: Display) -> str | None:
     return None
 
 
-class _Logger(NamedTuple):
+class Logger(NamedTuple):
     """Where a job's progress goes."""
 
     title: str
     display: Display
     tracker: Tracker
 
-    def meter(self, job: Job, unit: str, total: int) -> Meter:
-        return Meter(job, self.title, self.display, unit, total)
+    def meter(self, job: Job, unit: str, total: int, share: float = 1) -> Meter:
+        return Meter(job, self.title, self.display, unit, total, share)
 
 
 def _claim(job: Job, held: ExitStack) -> bool:
@@ -78,6 +77,24 @@ def _claim(job: Job, held: ExitStack) -> bool:
     held.enter_context(job.run.locked())
     status.clear_failure(job)
     return True
+
+
+def trained(job: Job, logger: Logger) -> Any:
+    """The run's final parameters, after whatever training is left."""
+    if on_leader(lambda: job.run.finished):
+        return trained_params(job.run, job.learner.shapes)
+    return _train_and_save(job, logger)
+
+
+def _copy_evaluations(job: Job, original: Job, title: str, display: Display) -> None:
+    """A copy is the same map, so measuring it again would cost time and add only noise."""
+    execute(original, f"{title}, its start {original.run.path.name}", display)
+    for name, settings in job.evaluations.items():
+        applies = job.study.sees_only_the_map or "study.name" not in settings
+        if applies and on_leader(partial(original.run.has_evaluation, name)):
+            evaluation = on_leader(partial(original.run.evaluation, name))
+            if not on_leader(partial(job.run.has_evaluation, name)):
+                on_leader(partial(job.run.save_evaluation, name, evaluation))
 
 
 def _evaluate(job: Job, params: Any) -> None:
@@ -99,14 +116,14 @@ def _evaluate(job: Job, params: Any) -> None:
             if processes.is_leader():
                 run.fail_evaluation(name, _reason(error))
             raise
-        on_leader(partial(run.save_evaluation, name, _as_json(job, settings, rows, tables)))
+        on_leader(partial(run.save_evaluation, name, as_json(job, settings, rows, tables)))
     if job.validation and not on_leader(lambda: job.done):
         rows = list(evaluate(predict, [job.validation_set], job.config.eval))
-        validation = _as_json(job, job.evaluations[job.validation], rows, {})
+        validation = as_json(job, job.evaluations[job.validation], rows, {})
         on_leader(partial(run.save_validation, job.validation, validation))
 
 
-def _as_json(
+def as_json(
     job: Job, settings: dict[str, Any], rows: Sequence[Row], tables: dict[str, Any]
 ) -> dict[str, Any]:
     def columns(row: Row) -> dict[str, Any]:
@@ -147,34 +164,33 @@ def needs_first_order(job: Job) -> bool:
     return run.checkpoints.last_step() < job.config.train.steps
 
 
-def _train_and_save(job: Job, logger: _Logger) -> Any:
-    config, run = job.config, job.run
+def needs_refinement(job: Job) -> bool:
+    return job.config.refines and job.learner.parameters > 0 and not job.run.finished
+
+
+def _train_and_save(job: Job, logger: Logger) -> Any:
     write_manifest(job)
     # An estimator has nothing to train.
     params, curve, log, borrowed = job.learner.shapes, np.zeros((0, 2)), None, 0.0
     try:
-        refinement = None
-        if job.learner.parameters and config.refines:
-            refinement = GaussNewton(config, job.problem, job.learner, run.refinement_checkpoints)
-        if job.learner.parameters and not (refinement and refinement.resume()):
-            if refinement and (finished := _unrefined(job)):
-                params, curve, borrowed = finished
-            else:
-                with logger.meter(job, "step", config.train.steps) as meter:
-                    params, curve = train(job, run.checkpoints, reporter(logger.tracker, meter))
-            if refinement:
-                with stopping.held():
-                    refinement.begin(params, curve, borrowed)
-        if refinement:
-            borrowed = _refine(job, refinement, logger) + float(refinement.borrowed_seconds)
+        if job.learner.parameters and job.config.refines:
+            (refinement,) = refine({job: logger})
             params, curve, log = refinement.params(), refinement.curve, refinement.log()
+            borrowed = float(refinement.borrowed_seconds)
+        elif job.learner.parameters:
+            params, curve = _first_order(job, logger)
         with stopping.held():
-            on_leader(lambda: run.finish(params, curve, log, borrowed))
+            on_leader(lambda: job.run.finish(params, curve, log, borrowed))
     except Exception as error:
         if processes.is_leader():
-            run.fail(_reason(error))
+            job.run.fail(_reason(error))
         raise
     return params
+
+
+def _first_order(job: Job, logger: Logger) -> tuple[Any, Curve]:
+    with logger.meter(job, "step", job.config.train.steps) as meter:
+        return train(job, job.run.checkpoints, reporter(logger.tracker, meter))
 
 
 def reporter(tracker: Tracker, meter: Meter) -> Callable[[Curve], None]:
@@ -188,28 +204,46 @@ def reporter(tracker: Tracker, meter: Meter) -> Callable[[Curve], None]:
     return report
 
 
-def _refine(job: Job, refinement: GaussNewton, logger: _Logger) -> float:
-    """Takes the refinement to its end. Returns the seconds of the run that it grows, if any."""
+def refine(loggers: Mapping[Job, Logger]) -> list[Refinement]:
+    """Takes the refinements of some runs that share a learner to their ends, as one stack."""
+    refinements = [_begin_refinement(job, logger) for job, logger in loggers.items()]
     processes.stop_if_asked()
-    logger.tracker.curve(partial(curve_table, refinement.curve))
-    seconds = 0.0
-    if parent := job.shallower:
-        run, title = parent.run, f"{logger.title}, its start {parent.run.path.name}"
-        if not on_leader(lambda: run.finished):
-            reason = execute(parent, title, logger.display)
-            if not on_leader(lambda: run.finished):
-                raise RunError(f"the run to grow from, {run.path.name}, failed: {reason}")
-        refinement.shallow = parent.learner.module(trained_params(run, parent.learner.shapes))
-        seconds = on_leader(lambda: run.cost)
 
-    def report(log: pd.DataFrame) -> None:
-        logger.tracker.refinement(log)
+    def report(tracker: Tracker, meter: Meter, log: pd.DataFrame) -> None:
+        tracker.refinement(log)
         meter.show(log.step.iloc[-1], log.validation.min())
 
-    refinement.report = report
-    with logger.meter(job, "refinement step", refinement.refiner.steps) as meter:
-        solve(refinement, job.config.train.checkpoint_seconds)
-    return seconds
+    with ExitStack() as held:
+        for (job, logger), refinement in zip(loggers.items(), refinements, strict=True):
+            logger.tracker.curve(partial(curve_table, refinement.curve))
+            meter = logger.meter(job, "refinement step", refinement.refiner.steps, 1 / len(loggers))
+            refinement.report = partial(report, logger.tracker, held.enter_context(meter))
+        stack = Stack(refinements, lanes(job.config, job.learner))
+        solve(stack, job.config.train.checkpoint_seconds)
+    return refinements
+
+
+def _begin_refinement(job: Job, logger: Logger) -> Refinement:
+    """From its checkpoint, or else after the training of what it starts from."""
+    refinement = Refinement(job.config, job.problem, job.learner, job.run.refinement_checkpoints)
+    if refinement.resume():
+        return refinement
+    shallow, shallow_seconds = _to_grow(job.shallower, logger) if job.shallower else (None, 0.0)
+    params, curve, seconds = _unrefined(job) or (*_first_order(job, logger), 0.0)
+    with stopping.held():
+        refinement.begin(params, curve, seconds + shallow_seconds, shallow)
+    return refinement
+
+
+def _to_grow(parent: Job, logger: Logger) -> tuple[Any, float]:
+    """The trained model and the seconds of a shallower run, which is trained now if need be."""
+    run = parent.run
+    if not on_leader(lambda: run.finished):
+        reason = execute(parent, f"{logger.title}, its start {run.path.name}", logger.display)
+        if not on_leader(lambda: run.finished):
+            raise RunError(f"the run to grow from, {run.path.name}, failed: {reason}")
+    model = parent.learner.module(trained_params(run, parent.learner.shapes))
+    return model, on_leader(lambda: run.cost)
 
 
 def _unrefined_run(job: Job) -> RunDir:
@@ -234,7 +268,8 @@ def _reason(error: Exception) -> str:
 def write_manifest(job: Job, stack: int | None = None) -> None:
     """Writes what the run is made of. `stack` counts the runs that it trains together with."""
     problem, run = job.problem, job.run
-    if stack is None and 0 < on_leader(run.checkpoints.last_step) == job.config.train.steps:
+    is_trained = 0 < on_leader(run.checkpoints.last_step) == job.config.train.steps
+    if stack is None and (is_trained or on_leader(run.refinement_checkpoints.last_step)):
         stack = on_leader(run.manifest).get("stack")
     manifest = {
         "d": problem.d,

@@ -110,6 +110,9 @@ class Study:
             a study does not apply to a target that is the data's labels.
         shuffles: Whether those contexts have no order, which rules out a positional model.
         trains: If false, nothing is trained or measured, and `exhibits` does all the work.
+        sees_only_the_map: Whether its findings depend on the model's answers alone. A model that is
+            a copy of a shallower one then takes that one's findings.
+        stacks: Whether it has a `measure_stack` that is worth calling on an accelerator.
         version: Raise it when a correction changes what `measure` gives. Finished runs are then
             measured again without training, and tables show only the newest version.
 
@@ -132,6 +135,8 @@ class Study:
     makes_contexts: ClassVar[bool] = False
     shuffles: ClassVar[bool] = False
     trains: ClassVar[bool] = True
+    sees_only_the_map: ClassVar[bool] = False
+    stacks: ClassVar[bool] = False
     version: ClassVar[int] = 1
 
     def __init__(self) -> None:
@@ -143,6 +148,10 @@ class Study:
     def measure(self, job: Job, params: Any) -> Findings:
         """Measures the trained model, which is `job.learner.model(params)`."""
         return Findings([], {})
+
+    def measure_stack(self, jobs: Sequence[Job], params: Sequence[Any]) -> list[Findings]:
+        """`measure` for each of some runs whose models differ only in their weights."""
+        return [self.measure(*pair) for pair in zip(jobs, params, strict=True)]
 
     def exhibits(self, view: View) -> Iterator[Exhibit]:
         """Figures and tables, from the findings alone."""

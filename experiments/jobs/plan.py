@@ -11,11 +11,12 @@ from uat_jax.errors import ArgumentError
 from uat_jax.refinement import grow
 from uat_jax.refinement.gauss_newton import in_float64
 
+from ..data.dataset import Dataset
 from ..errors import InputError, describe
 from ..models import is_ours
 from ..settings import identity
 from ..settings.components import NO_STUDY
-from ..settings.config import Config, Refine
+from ..settings.config import Config, Refine, without_first_order
 from ..settings.identity import Probe, Revisions
 from ..settings.schema import canonical
 from ..store.record import target_label
@@ -97,6 +98,9 @@ class Planner:
         trains = parts.study.trains
         settled = {"refine": self._refinement(config, problem, parts.code) if trains else Refine()}
         config, given = config.model_copy(update=settled), given.model_copy(update=settled)
+        if not config.refine.first_order:
+            # Beyond one dimension, refinement has use for the time that this saves.
+            config, given = (without_first_order(c, min(problem.d, 2)) for c in (config, given))
 
         settings, evaluations = parts.identify(given)
         found = loading.probe_run(config, problem, parts.code, settings) if trains else {}
@@ -148,8 +152,18 @@ class Planner:
                     raise InputError(f"refine.grow_from: {reason} Or set refine.grow_from=null.")
                 self._note(f"no start of model={config.model['name']} is grown. {reason}")
                 refine = refine.model_copy(update={"grow_from": None})
-        share = domain_share(config, problem, learner)
-        return refine.model_copy(update={"required": True, "domain_share": share})
+        first_order = refine.first_order
+        if first_order == "auto":
+            first_order = _needs_first_order(config, problem, learner)
+        if not (first_order or refine.starts or config.train.init != "random"):
+            raise InputError("refine.first_order=false leaves no start. Raise refine.starts.")
+        settled = {
+            "first_order": first_order,
+            "domain_share": domain_share(config, problem, learner),
+        }
+        if config.train.init == "compiled":  # Such weights must not lose their worst error.
+            settled["domain_below"] = None
+        return refine.model_copy(update={"required": True} | settled)
 
     @cached
     def _revisions(self, folder: Path) -> Revisions:
@@ -158,6 +172,16 @@ class Planner:
             return [probe for run in runs for probe in run.probes().values()]
 
         return Revisions(on_leader(stored))
+
+
+def _needs_first_order(config: Config, problem: Problem, learner: Learner) -> bool:
+    """New starts beat it, unless it brings given weights, dropout, or all of a file's contexts."""
+    return (
+        config.train.init != "random"
+        or not config.refine.starts
+        or learner.functional.has_state
+        or isinstance(problem.source, Dataset)
+    )
 
 
 def _shallower(config: Config) -> Config:

@@ -27,7 +27,7 @@ from ..training.evaluate import (
 from ..training.first_order import steps_per_scan
 from ..training.learner import Learner
 from ..training.problem import Problem, ask, numerics
-from ..training.refinement import layout_for
+from ..training.refinement import layout_for, step_bytes
 from . import suitability
 from .job import Job
 
@@ -203,9 +203,9 @@ def check_memory(config: Config, problem: Problem, learner: Learner) -> int:
     machine.require_memory(training, "Training", keys)
 
     if config.refines:
-        rows, tokens = config.refine.batch_size, layout_for(config, problem, learner).tokens
-        # Copies of the Jacobian and of its Gram matrix, and one context's activations in float64.
-        needed = 3 * 8 * rows * (learner.parameters + min(rows, learner.parameters)) + (
+        tokens = layout_for(config, problem, learner).tokens
+        # The second term is one context's activations in float64.
+        needed = step_bytes(config, learner) + (
             2 * training * tokens // (config.train.tokens * config.train.batch_size)
         )
         machine.require_memory(

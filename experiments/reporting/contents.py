@@ -20,12 +20,13 @@ from ..settings.identity import LOOPS, OTHER_DATA
 from ..store.record import Record
 from ..store.results import Variant, View, groups, join, over_seeds, tabulate
 from ..store.rundir import RunDir
+from . import budgets
 
 _OWN = "figure_"
 _NOTES = ("convergence", "missing_seeds", "selection", "failed_runs", "pending_runs")
 _COMPARISONS = ("comparison", "comparison_parameters")
 _STANDARD = {"errors", "rel_rmse", "max_error", "w2_output", "position_rmse", "training"}
-_STANDARD |= {"refinement", "accuracy", "cross_entropy", *_COMPARISONS}
+_STANDARD |= {"refinement", "accuracy", "cross_entropy", *_COMPARISONS, *budgets.NAMES}
 _IN_THE_TITLE = ("masked", "target.name", "data.name", "data.dim", OTHER_DATA)
 _NOT_BY_SIZE = ("position_rmse", "all_rows_")  # These metrics' n is no size of a context.
 _WINDOWS = 100  # of steps, at most, in a training curve
@@ -53,6 +54,7 @@ def _results(records: Sequence[Record]) -> Iterator[tuple[str, Exhibit]]:
         tables = {key: f"{_OWN}{v}" for key in ("table", "rates") if (v := getattr(chart, key))}
         yield from _drawn(f"{_OWN}{name}", View(records), chart.model_copy(update=tables))
     yield from _standard_exhibits([record for record in records if record.error_figures])
+    yield from (("", exhibit) for exhibit in budgets.exhibits(records))
     for name in dict.fromkeys(record.study_settings["name"] for record in records):
         studied = [record for record in records if record.study_settings["name"] == name]
         for figure, chart in study_charts(studied[0].study_settings).items():
@@ -184,7 +186,7 @@ def _of_one_model(view: View) -> Iterator[Exhibit]:
     if first.is_refined:
         caption = f"Refinement on {subject}, over all its starts, on validation contexts."
         labels = {"step": "refinement step", "rel_rmse": "least relative RMSE so far"}
-        curves = _curves(view, _refinement)
+        curves = _to_the_last_step(_curves(view, _refinement))
         yield from draw("refinement", curves, caption=caption, labels=labels, **common)
 
 
@@ -208,14 +210,31 @@ def _training(run: RunDir) -> pd.DataFrame:
 
 def _refinement(run: RunDir) -> pd.DataFrame:
     log = run.refinement()
-    return pd.DataFrame({"step": log.step, "value": log.validation.cummin()})[1:]
+    return pd.DataFrame({"step": log.step, "value": log.validation.cummin()})[log.step > 0]
+
+
+def _to_the_last_step(curves: pd.DataFrame) -> pd.DataFrame:
+    """A seed that has converged keeps its error, or the median would be of the worse seeds."""
+    if curves.empty:
+        return curves
+    settings = list(curves.columns.drop(["run", "seed", "step", "value"]))
+    parts = []
+    for _, seeds in curves.groupby(settings, dropna=False, sort=False):
+        steps = pd.Index(np.unique(seeds.step), name="step")
+        for _, run in seeds.groupby("run"):
+            parts.append(run.set_index("step").reindex(steps, method="ffill").reset_index())
+    return pd.concat(parts).dropna(subset="run")[curves.columns]
 
 
 def _overview(errors: pd.DataFrame, standard: Sequence[str], subject: str, n: int) -> Exhibit:
     leading = "accuracy" if "accuracy" in standard else "rel_rmse"
     heading = "accuracy, " * (leading == "accuracy")  # A bare size stands over an error.
     present = set(errors.metric) - {leading}
-    at_n = [m for m in dict.fromkeys(["max_error", "worst_error", *standard]) if m in present]
+    at_n = [
+        m
+        for m in dict.fromkeys(["max_error", "worst_error", "zero_error", *standard])
+        if m in present
+    ]
     sizes = np.unique(errors.n[errors.metric == leading])
     all_rows = errors.n[errors.metric == "all_rows_accuracy"].max()
     shown = sizes[np.linspace(0, len(sizes) - 1, min(len(sizes), 7)).round().astype(int)]

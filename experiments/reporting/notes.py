@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from uat_jax.refinement.schedule import LONG_LEG, ROUNDING
+
 from ..errors import DamagedFile, warn
 from ..figures import Exhibit
 from ..settings.schema import canonical
@@ -16,9 +18,7 @@ from ..store.results import alike, varying
 
 _COLUMNS = ["first_order", "refined", "start", "steps", "seconds", "last_gain", "status", "note"]
 _IMPROVING = 1.1  # the least gain that counts
-_ROUNDING = 100  # An error of fewer times the float type's epsilon cannot fall much further.
 _AGREEMENT = 1.02  # of the errors that independent starts reach
-_LONG_LEG = 100  # steps. Shorter legs may agree only because none has got anywhere.
 
 
 def score(job: Record) -> float:
@@ -116,8 +116,10 @@ def convergence(jobs: Sequence[Record]) -> list[Exhibit]:
         "{} it is unknown. Unless a run has converged, more steps may lower its error. last_gain "
         "is the factor by which the last fifth of first-order training lowered the error"
     ).format(len(table), *counts)
+    if table.first_order.isna().all():
+        table = table.drop(columns="first_order")
     if table.refined.isna().all():
-        table = table.drop(columns=["first_order", "refined", "start", "steps"])
+        table = table.drop(columns=["refined", "start", "steps"])
     else:
         caption += (
             ", or the last leg of refinement if that gained 10%. first_order and refined are the "
@@ -144,25 +146,26 @@ def assess(curve: pd.DataFrame, log: pd.DataFrame | None, x64: bool) -> dict[str
     error = curve.rel_rmse[-fifth:].median()
     row: dict[str, Any] = {"last_gain": _gain(curve.rel_rmse[-2 * fifth : -fifth].median(), error)}
     if log is not None:
+        # Release 0.2.0 gave the winner of the starts the name `best`.
         errors, starts = log.validation, log[log.start != "best"]
-        error = errors.min()
-        row |= {"first_order": errors.iloc[0], "refined": error, "steps": log.step.max()}
+        error, first_order = errors.min(), errors[(log.start == "trained") & (log.step == 0)].min()
+        row |= {"first_order": first_order, "refined": error, "steps": log.step.max()}
         row["start"] = starts.start[starts.validation.idxmin()]
-        if errors.iloc[0] > _IMPROVING * error:
+        if curve.empty or first_order > _IMPROVING * error:
             row["last_gain"] = _gain(errors[log.leg < log.leg.max()].min(), error)
 
     if log is not None and _starts_agree(log):
         return row | {"status": "converged"}
-    if error < _ROUNDING * np.finfo(np.float64 if x64 else np.float32).eps:
+    if error < ROUNDING * np.finfo(np.float64 if x64 else np.float32).eps:
         return row | {"status": "converged"}
     return row | {"status": "improving" if row["last_gain"] > _IMPROVING else "unknown"}
 
 
 def _starts_agree(log: pd.DataFrame) -> bool:
     """Whether two new random starts reached the error that all the later steps could not lower."""
-    new = log.assign(steps=log.step.diff())[log.start.str.isdigit()].groupby("leg")
+    new = log.assign(steps=log.step.diff())[log.start.str.isdigit()].groupby("start")
     has_reached = new.validation.min() < _AGREEMENT * log.validation.min()
-    return bool((has_reached & (new.steps.sum() >= _LONG_LEG)).sum() >= 2)
+    return bool((has_reached & (new.steps.sum() >= LONG_LEG)).sum() >= 2)
 
 
 def _gain(before: float, after: float) -> float:

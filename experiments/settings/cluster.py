@@ -74,6 +74,10 @@ class Cluster(BaseModel):
         flags = {"gres": self.gres} | self.flags
         return self.gpus_per_node > 0 or any(asks_for_gpus(*flag) for flag in flags.items())
 
+    def stacks_on(self, backend: str) -> bool:
+        """Whether small runs, starts and searches go as one program. A CPU gains nothing by it."""
+        return backend != "cpu" if self.stack == "auto" else self.stack > 1
+
     def check(self) -> None:
         """Refuses settings that would be ignored, or that contradict each other."""
         for key in self.model_dump(exclude_defaults=True).keys() - _COMMON:

@@ -106,18 +106,18 @@ class Construction(_Section):
 
 
 class Refine(_Section):
-    """The stage after first-order training. docs/configuration.md#refinement explains each key."""
+    """Training by Gauss–Newton steps. docs/configuration.md#refinement explains each key."""
 
     name: Literal["none", "gauss_newton"] = "none"
     required: bool = True
+    first_order: bool | Literal["auto"] = True
     steps: Annotated[int, Field(gt=0, le=10**7)] | None = None
     batch_size: Annotated[int, Field(gt=0, le=2**14)] = 128
     starts: Annotated[NonNegativeInt, Field(le=2**10)] = 5
     grow_from: PositiveInt | None = None
     domain_share: Annotated[float, Field(ge=0, le=1)] | None = None
+    domain_below: PositiveFloat | None = 1e-3
     tokens: PositiveInt | None = None
-    baseline_parameters: Annotated[int, Field(gt=0, le=10**6)] = 4000
-    reference_parameters: Annotated[int, Field(gt=0, le=10**6)] | None = None
     max_parameters: PositiveInt = 20_000
 
 
@@ -142,6 +142,7 @@ class Budget(_Section):
     long_sizes: tuple[PositiveInt, ...]
     long_contexts: PositiveInt
     name: Literal["smoke", "default", "paper"] = "default"
+    factor: PositiveInt = 1
 
 
 class Logger(_Section):
@@ -265,9 +266,13 @@ def validate(settings: Mapping[str, Any]) -> Config:
             "Set train.loss=rmse, or train.adversarial=false."
         )
     if config.train.init == "compiled":
-        config = _without_first_order(config)
-    elif config.train.steps == 0:
-        raise InputError("train.steps must be greater than 0, unless train.init=compiled.")
+        # Compiled weights cancel one another so finely that a first-order step would ruin them.
+        config = without_first_order(config)
+    elif config.train.steps == 0 and not (config.refines and config.refine.first_order is False):
+        raise InputError(
+            "train.steps must be greater than 0, unless train.init=compiled or "
+            "refine.first_order=false."
+        )
     if config.train.batch_size % config.train.parts:
         raise InputError(
             f"train.parts={config.train.parts} must divide train.batch_size="
@@ -290,13 +295,13 @@ def validate(settings: Mapping[str, Any]) -> Config:
     return config
 
 
-def _without_first_order(config: Config) -> Config:
-    """Compiled weights cancel one another so finely that a first-order step would ruin them."""
-    steps = config.refine.steps or config.train.steps
+def without_first_order(config: Config, multiple: int = 1) -> Config:
+    """Unless it has steps of its own, the refinement takes this `multiple` of `train.steps`."""
+    steps = config.refine.steps or multiple * config.train.steps
     if config.refines and not steps:
         raise InputError("refine.steps follows train.steps, which is 0. Set it, or refine=none.")
     train = config.train.model_copy(update={"steps": 0})
-    refine = config.refine.model_copy(update={"steps": steps})
+    refine = config.refine.model_copy(update={"steps": steps, "first_order": False})
     return config.model_copy(update={"train": train, "refine": refine})
 
 

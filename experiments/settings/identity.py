@@ -17,7 +17,7 @@ from .schema import Settings, canonical, flatten
 # Raise it when a release changes the numbers that the same settings give.
 NUMERICS = 1
 # The same for refinement alone. It renames no other run.
-REFINEMENT_VERSION = 1
+REFINEMENT_VERSION = 2
 # Raise it for a new standard metric. Stored runs are then evaluated again.
 ERRORS_VERSION = 1
 
@@ -45,6 +45,8 @@ DIGESTS = (
 )
 # The name of the data that an evaluation or a row is judged on, unless that is the run's own.
 OTHER_DATA = "eval.data"
+# The multiple of its experiment's steps that a run takes, and the settings that it has multiplied.
+FACTOR, MULTIPLIED = "budget.factor", ("train.steps", "refine.steps")
 # The loops that a looped model is judged with, if `uat-jax evaluate` has set them.
 LOOPS = "eval.loops"
 EVALUATION_NOTES = ("eval.held_out", "study.source", OTHER_DATA, "eval.data_digest", *VERSIONS)
@@ -76,6 +78,7 @@ def run_settings(
         sections.add("refine")
     flat = flatten({name: section for name, section in config.items() if name in sections})
     flat["refine.name"] = config["refine"]["name"]
+    flat[FACTOR] = config["budget"]["factor"]
     settings = {key: value for key, value in flat.items() if key not in COSMETIC}
     if not hides_label(config):
         settings.pop("target.hides_label", None)

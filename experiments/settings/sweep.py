@@ -252,9 +252,21 @@ class _Sweep:
         selection = [parse(f"model={name}"), parse(f"budget.name={budget}")]
         return self._resolve(selection)["model"]
 
+    def _with_steps_settled(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """Multiplies the steps by `budget.factor`, and keeps a first-order stage that was set."""
+        factor = validate(settings).budget.factor
+        train, refine = dict(settings["train"]), dict(settings["refine"])
+        for section in (train, refine):
+            if factor > 1 and section.get("steps"):
+                section["steps"] = factor * int(section["steps"])
+        is_tuned = any(key.startswith(("optimizer", "train.batch_size")) for key in self.typed_keys)
+        if is_tuned and refine.get("first_order") == "auto":
+            refine["first_order"] = True
+        return settings | {"train": train, "refine": refine}
+
     def _model_and_baselines(self, settings: dict[str, Any]) -> Iterator[Config]:
         require_settings(_selected_keys_of_no_section(settings), flatten(settings))
-        config = validate(settings)
+        config = validate(settings := self._with_steps_settled(settings))
         check_limits(config)
         require_local(config.output_dir)
         baselines = _baselines(config)

@@ -69,8 +69,10 @@ _METRICS = {
     "witness_error": "error at the twins",
     "worst_error": "worst error found",
     "worst_float64_error": "worst error found in float64",
+    "zero_error": "worst error of predicting 0",
 }
 _SETTINGS = {
+    "budget.factor": "budget factor",
     "data.dim": "dimension",
     "eval.data": "data judged on",
     "eval.loops": "loops",

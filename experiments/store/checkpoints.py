@@ -100,6 +100,14 @@ class Checkpoints:
                 warn(f"cannot read {path}, so training goes back further. {describe(error)}")
         return None
 
+    def latest(self) -> Arrays:
+        """The arrays of the last state, for a migration to read."""
+        name = f"step-{self.last_step()}"
+        try:
+            return self._restore(name)
+        except Exception as error:  # A damaged file has no one type of error.
+            raise DamagedFile(self._path(name), "Delete it to use the one before.") from error
+
     def last_step(self) -> int:
         return max(self._steps(), default=0)
 

@@ -75,7 +75,13 @@ def _varies(key: str, runs: Sequence[Settings]) -> bool:
     having = [run for run in runs if key in run]
     names = {run.get(name) for run in having}
     is_lacking = any(key not in run and run.get(name) in names for run in runs)
-    return is_lacking or len({as_text(run[key]) for run in having}) > 1
+    return is_lacking or len({as_text(_as_asked(run, key)) for run in having}) > 1
+
+
+def _as_asked(run: Settings, key: str) -> Any:
+    """A setting before `budget.factor` multiplied it, since that key says all of the change."""
+    is_multiplied = key in identity.MULTIPLIED and run[key]
+    return run[key] // run.get(identity.FACTOR, 1) if is_multiplied else run[key]
 
 
 def alike(
@@ -270,7 +276,8 @@ class View:
         trained, judged = self.common("queries"), self.common("eval.queries")
         parts = [f"trained {where[trained]}"] if trained else []
         if trained == "atoms" and any(job.settings.get("refine.domain_share") for job in self.jobs):
-            parts.append(f"refined {where['domain']}")
+            once = any(job.settings.get("refine.domain_below") for job in self.jobs)
+            parts.append(f"refined {where['domain']}" + " once precise" * once)
         if judged and judged != trained:
             parts.append(f"judged {where[judged]}")
         details = join(*parts, self.variant.without("queries", "eval.queries", "target.name").words)

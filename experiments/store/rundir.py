@@ -265,13 +265,18 @@ class RunDir:
         """What the run's settings do not say of its results. It must be finished."""
         if self.why_not_refined():
             return words.NOT_REFINED
+        depth = self.manifest()["settings"].get("refine.grow_from")
+        return f"{words.COPY} {depth}" if self.is_copy() else ""
+
+    def is_copy(self) -> bool:
+        """Whether the finished model was grown from a shallower one, and is still the same map."""
         settings = self.manifest()["settings"]
         if (settings.get("refine.grow_from") or math.inf) < settings.get("model.depth", 0):
             with suppress(DamagedFile):  # The table of convergence names the file.
-                log = self.refinement()
-                if log.pace[log.validation.idxmin()] == "still":
-                    return f"{words.COPY} {settings['refine.grow_from']}"
-        return ""
+                best = (log := self.refinement()).loc[log.validation.idxmin()]
+                # Release 0.2.0 called the pace before a grown model's first step `still`.
+                return best.start == "grown" and best.pace in ("none", "still")
+        return False
 
     def _add(self, name: str, content: Any) -> None:
         try:

@@ -51,6 +51,7 @@ class Depth(WorstCase):
         "train.steps",
         "refine.",
     )
+    sees_only_the_map = stacks = False  # A certificate reads the weights.
 
     def measure(self, job: Job, params: Any) -> Findings:
         is_as_compiled = job.config.train.init == "compiled" and not job.config.refines
@@ -61,7 +62,7 @@ class Depth(WorstCase):
         except ArgumentError as error:  # d may be 3.
             warn(f"{job.run.path.name} is searched, and has no bound. {error}")
             return super().measure(job, params)
-        return Findings(_certified_rows(job, params, bound), {})
+        return Findings([*_certified_rows(job, params, bound), self._zero_row(job)], {})
 
     def exhibits(self, view: View) -> Iterator[Exhibit]:
         if (rows := _rows(view)).empty:  # A baseline has no depth.
@@ -84,6 +85,7 @@ class Depth(WorstCase):
             title=title,
             **_CHART,
         )
+        yield self._table(view)
         errors = over_seeds(rows.rename(columns={"method": "made"})).rename(
             columns={"made": "method"}
         )

@@ -1,28 +1,24 @@
 """The largest error that a search finds, and its witness: the context and query where it does."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax import Array
-from jaxtyping import PRNGKeyArray
 from matplotlib.axes import Axes
 from pydantic import PositiveInt
 
 from uat_jax import Measure
 from uat_jax.analysis import regularity
-from uat_jax.analysis.search import Found, Proposal, Search, State, evaluator
-from uat_jax.analysis.space import Coordinates, Probe, SearchSpace
-from uat_jax.arrays import float64, jit
+from uat_jax.analysis.space import Probe, SearchSpace
+from uat_jax.arrays import float64
 from uat_jax.errors import ArgumentError
 from uat_jax.refinement.gauss_newton import in_float64
 
-from ..errors import InputError, warn
+from ..errors import InputError
 from ..figures import Canvas, Exhibit
 from ..figures.captions import series
 from ..jobs.job import Findings, Job, Study, Table
@@ -30,26 +26,11 @@ from ..settings import words
 from ..store.results import View
 from ..system.caching import cached
 from ..training.evaluate import Row, in_pieces
-from ..training.learner import Learner
-from ..training.problem import Problem
-from .base import questions, study_key, typical_eval_set
+from .base import questions, typical_eval_set
+from .searching import Outcome, Task, search_until_settled
 
-_IN_FLOAT64 = "worst_float64_error"
-_MOST_DOUBLINGS = 3
-_SETTLED_GAIN = 1.1
-# A precise model errs most at very light atoms, but asking there hides other models' peaks.
-# So each round searches once with each of these shares of light queries.
-_LIGHT_QUERIES = 0.0, 0.75
+_IN_FLOAT64, _ZERO = "worst_float64_error", "zero_error"
 _PANELS = 8  # the most witnesses that are drawn
-
-
-class Outcome(NamedTuple):
-    """The worst place found, and the steps that each start took."""
-
-    probe: Probe
-    steps: int
-    settled: bool
-    used_gradient: bool
 
 
 @dataclass(frozen=True)
@@ -68,8 +49,8 @@ class WorstCase(Study):
         "adversary.",
         "refine.",
     )
-    version = 3  # Earlier searches did not double, and took refined models in float64.
-    makes_contexts = shuffles = True
+    version = 4  # Up to 2, searches did not double. Up to 3, there was no zero_error.
+    makes_contexts = shuffles = sees_only_the_map = stacks = True
 
     def check(self, job: Job) -> None:
         try:
@@ -102,18 +83,38 @@ class WorstCase(Study):
         C, sigma = regularity(mu)
         return sigma >= (self.sigma or 0) and (self.C is None or C <= self.C)
 
-    def measure(self, job: Job, params: Any) -> Findings:
-        space, sampled = self._space(job), worst_sampled(job, params, self._keeps_limits)
-        known = sampled.probe if sampled else None
-        # A refined model's worst error may be mostly rounding, which float64 leaves out.
-        is_widened = job.config.refines and not job.config.x64
-        if is_widened:
-            with float64():
-                widened = in_float64(jax.device_get(params))
-                exact = search_until_settled(job, widened, space, self.starts, self.steps, known)
-            known = exact.probe
+    def _task(self, job: Job) -> Task:
+        seed = job.config.eval.seed
+        return Task(job.problem, job.learner, self._space(job), self.starts, self.steps, seed)
 
-        outcome = search_until_settled(job, params, space, self.starts, self.steps, known)
+    def measure(self, job: Job, params: Any) -> Findings:
+        return self.measure_stack([job], [params])[0]
+
+    def measure_stack(self, jobs: Sequence[Job], params: Sequence[Any]) -> list[Findings]:
+        task, config = self._task(jobs[0]), jobs[0].config
+        sampled = [
+            worst_sampled(*run, self._keeps_limits) for run in zip(jobs, params, strict=True)
+        ]
+        known = [one.probe if one else None for one in sampled]
+        exact: Sequence[Outcome | None] = [None] * len(jobs)
+        # A refined model's worst error may be mostly rounding, which float64 leaves out.
+        if config.refines and not config.x64:
+            with float64():
+                exact = search_until_settled(task, in_float64(jax.device_get(params)), known)
+            known = [outcome.probe for outcome in exact]
+        outcomes = search_until_settled(task, params, known)
+        runs = zip(jobs, params, sampled, outcomes, exact, strict=True)
+        return [self._findings(*run) for run in runs]
+
+    def _findings(
+        self,
+        job: Job,
+        params: Any,
+        sampled: "Sampled | None",
+        outcome: Outcome,
+        exact: Outcome | None,
+    ) -> Findings:
+        space = self._space(job)
         table, is_sampled = witness_table(job, params, outcome.probe), False
         # The search may do no better, or be unable to reach a context that lies outside Ω.
         if sampled and table[0]["error"] < sampled.error:
@@ -121,12 +122,18 @@ class WorstCase(Study):
             # Another batch rounds differently.
             table[0]["error"] = max(table[0]["error"], sampled.error)
         rows = [self._row(space, "worst_error", table[0]["error"], outcome, is_sampled)]
-        if is_widened:
+        if exact:
             with float64():  # The later search may have found a higher peak of the same map.
+                widened = in_float64(jax.device_get(params))
                 probes = in_float64((exact.probe, outcome.probe))
                 error = np.max([witness_table(job, widened, p)[0]["error"] for p in probes])
             rows.append(self._row(space, _IN_FLOAT64, error, exact))
-        return Findings(rows, {"witness": table})
+        return Findings([*rows, self._zero_row(job)], {"witness": table})
+
+    def _zero_row(self, job: Job) -> Row:
+        """The worst error of predicting 0, which gives the others their scale."""
+        outcome = _largest_answer(self._task(job)._replace(learner=None))
+        return self._row(self._space(job), _ZERO, outcome.error, outcome)
 
     def _row(
         self,
@@ -151,8 +158,12 @@ class WorstCase(Study):
         return Row(space.n, metric, error, self.starts * outcome.steps, method)
 
     def exhibits(self, view: View) -> Iterator[Exhibit]:
+        yield self._table(view)
+        yield witness_exhibit(view)
+
+    def _table(self, view: View) -> Exhibit:
         n, metrics = view.jobs[0].typical_size, view.summary(None, "masked", "parameters")
-        shown = ["rel_rmse", "max_error", "worst_error", _IN_FLOAT64]
+        shown = ["rel_rmse", "max_error", "worst_error", "certified_error", _IN_FLOAT64, _ZERO]
         metrics = metrics[(metrics.n == n) & metrics.metric.isin(shown)]
         caption = (
             f"The worst case of {view.subject}, over contexts of up to {n} atoms: the largest "
@@ -168,94 +179,14 @@ class WorstCase(Study):
         wide = metrics.set_index(list(keys))["median"].unstack("metric", sort=False).reset_index()
         if _IN_FLOAT64 in wide:
             caption += f" {_IN_FLOAT64} is a refined model's worst error without its rounding."
-        yield Exhibit("worst_case", caption, wide)
-        yield witness_exhibit(view)
-
-
-class _Round(NamedTuple):
-    """What differs between rounds. It is traced, so that one compilation serves them all."""
-
-    key: PRNGKeyArray
-    steps: int
-    light_queries: float
-
-
-def search_until_settled(
-    job: Job, params: Any, space: SearchSpace, starts: int, steps: int, known: Probe | None
-) -> Outcome:
-    """The first round has `steps` steps, and a `known` place is one of its starts."""
-    try:
-        return _in_rounds(job, params, space, starts, steps, known, use_gradient=True)
-    except (jax.errors.JaxRuntimeError, ValueError):  # as from a solver in the derivative
-        warn("the target's gradient failed, so the worst-case search goes on without it.")
-        return _in_rounds(job, params, space, starts, steps, known, use_gradient=False)
-
-
-def _in_rounds(
-    job: Job,
-    params: Any,
-    space: SearchSpace,
-    starts: int,
-    steps: int,
-    known: Probe | None,
-    use_gradient: bool,
-) -> Outcome:
-    begin, propose, accept = _compiled_steps(space, starts)
-    evaluate = _compiled_evaluator(job.learner, job.problem, space)
-
-    def search(this: _Round, first: Coordinates | None) -> Found:
-        initial = space.extremes()
-        if first is not None:
-            initial = jax.tree.map(lambda a, rest: jnp.concatenate([a[None], rest]), first, initial)
-        state = begin(this, initial)
-        for i in range(this.steps):
-            proposal = propose(this, state, i)
-            state = accept(this, state, proposal, evaluate(params, proposal.z, use_gradient), i)
-        best = jax.device_get(state.best)
-        return jax.tree.map(lambda leaf: leaf[best.error.argmax()], best)
-
-    shares = _LIGHT_QUERIES if space.queries == "atoms" else _LIGHT_QUERIES[:1]
-    keys = iter(jax.random.split(study_key(job), len(shares) * (_MOST_DOUBLINGS + 1)))
-    place, error, taken = None if known is None else space.encode(known), jnp.zeros(()), 0
-    for doubling in range(_MOST_DOUBLINGS + 1):
-        length, before = steps * 2 ** max(doubling - 1, 0), error
-        for share in shares:  # Each begins with the best so far, and so cannot end below it.
-            error, place, probe = search(_Round(next(keys), length, share), place)
-            taken += length
-        if doubling and float(error) <= _SETTLED_GAIN * float(before):
-            return Outcome(probe, taken, True, use_gradient)
-    return Outcome(probe, taken, False, use_gradient)
-
-
-@cache
-def _compiled_steps(space: SearchSpace, starts: int) -> tuple[Callable, Callable, Callable]:
-    """These take longer to compile than a model does, so all the models share them."""
-
-    def method(this: _Round) -> Search:
-        return Search(replace(space, light_queries=this.light_queries), starts, this.steps)
-
-    def begin(this: _Round, initial: Coordinates) -> State:
-        return method(this).begin(this.key, initial)
-
-    def propose(this: _Round, state: State, i: Array) -> Proposal:
-        return method(this).propose(state, this.key, i)
-
-    def accept(this: _Round, state: State, proposal: Proposal, answer: Any, i: Array) -> State:
-        return method(this).accept(state, proposal, answer, i)
-
-    return jit(begin), jit(propose), jit(accept)
+        if _ZERO in wide:
+            caption += f" {_ZERO} is the worst error of predicting 0."
+        return Exhibit("worst_case", caption, wide)
 
 
 @cached
-def _compiled_evaluator(learner: Learner, problem: Problem, space: SearchSpace) -> Callable:
-    def evaluate(params: Any, z: Coordinates, use_gradient: bool) -> Any:
-        def target(*arguments: Any) -> Any:
-            given = arguments if use_gradient else jax.lax.stop_gradient(arguments)
-            return problem.target(*given)
-
-        return jax.vmap(evaluator(learner.model(params), target, space))(z)
-
-    return jit(evaluate, (2,))
+def _largest_answer(task: Task) -> Outcome:
+    return search_until_settled(task, [None], [None])[0]
 
 
 class Sampled(NamedTuple):

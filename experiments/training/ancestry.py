@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from uat_jax.refinement.stepper import Stepper
+
 from ..data import Source
 from ..data.dataset import Dataset, History
 from ..data.scaling import Scaling
 from ..data.splitting import Fingerprint
 from ..errors import InputError, warn
-from ..migrations import OFF
+from ..migrations import OFF, best_of_first_refinement
 from ..settings import identity
 from ..settings.components import Component, build
 from ..settings.schema import Settings, as_text
@@ -29,7 +31,7 @@ _FIELDS = [field.name for field in fields(Fingerprint)]
 
 
 class Origin(NamedTuple):
-    """A finished run.
+    """A finished run, or a refinement that an earlier release left unfinished.
 
     Attributes:
         name: The name that its settings give it, whatever its folder is called now.
@@ -48,6 +50,10 @@ class Origin(NamedTuple):
 
     def params(self, learner: Learner) -> Any:
         """Its weights, in the new run's float type."""
+        if not self.run.finished:
+            size = sum(leaf.size for leaf in jax.tree.leaves(learner.shapes))
+            best = best_of_first_refinement(self.run.refinement_checkpoints.latest(), size)
+            return Stepper(learner.model, learner.shapes).params(best)
         saved = trained_params(self.run, learner.shapes)
         return jax.tree.map(lambda leaf, like: leaf.astype(like.dtype), saved, learner.shapes)
 
@@ -82,7 +88,10 @@ def read_origin(path: Path) -> Origin:
             f"{path} is no run. train.init and train.keep_unseen take one of the folders in "
             "<output_dir>/runs, and train.init also random, construction or compiled."
         )
-    if manifest["status"] != "finished":
+    # No command can finish a refinement of the first version, so a new run takes it over.
+    is_stranded = "refine._version_" not in manifest["settings"]
+    is_stranded = is_stranded and run.refinement_checkpoints.last_step() > 0
+    if manifest["status"] != "finished" and not is_stranded:
         raise InputError(f"{path} has no trained model. Repeat its command to finish it.")
     steps = manifest["settings"]["train.steps"] + manifest.get("origin", {}).get("steps", 0)
     return Origin(run, identity.run_name(manifest["settings"]), steps)

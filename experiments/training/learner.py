@@ -1,7 +1,5 @@
 """A model, its loss and its optimizer, as compiled functions of the parameters."""
 
-import math
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
@@ -21,6 +19,7 @@ from uat_jax.arrays import default_float, einsum, jit
 from uat_jax.estimators import Classifier, Estimator
 from uat_jax.functional import Functional, arrays_of
 from uat_jax.labels import WithoutQueryLabel
+from uat_jax.packing import Packing, Stacks
 from uat_jax.transport.loss import squared_w2
 
 from ..errors import InputError
@@ -32,7 +31,6 @@ from .problem import DROPOUT, INIT, Example, Problem, numerics, stream
 
 # Each length is compiled on its own, so more of them save steps' time and cost the compiler's.
 _LENGTHS = 5
-Stacks = list[Float[Array, "parameters rows columns"]]
 Outputs = Float[Array, "m d_out"]
 Weights = Float[Array, " m"]
 # The loss of one context. Its weights sum to 1, and at a weight of 0 both outputs are 0.
@@ -307,39 +305,6 @@ def by_size(function: Callable[[Example], Any], batch: Example, parts: int) -> A
         return jax.lax.switch(shortest, [partial(trimmed, length) for length in lengths], part)
 
     return jax.lax.map(one, rows)
-
-
-class Packing:
-    """Parameters as a few stacks of matrices, so that an optimizer's cost is not one for each.
-
-    Each parameter is a matrix whose columns are its last axis, transposed if it is tall.
-    """
-
-    def __init__(self, shapes: Any) -> None:
-        self._leaves, self._structure = jax.tree.flatten(shapes)
-        self._groups: dict[tuple[int, ...], list[int]] = defaultdict(list)
-        for i, leaf in enumerate(self._leaves):
-            self._groups[tuple(sorted(_matrix_shape(leaf)))].append(i)
-
-    def pack(self, params: Any) -> Stacks:
-        matrices = [leaf.reshape(_matrix_shape(leaf)) for leaf in jax.tree.leaves(params)]
-        return [
-            jnp.stack([matrices[i] if matrices[i].shape == shape else matrices[i].T for i in group])
-            for shape, group in self._groups.items()
-        ]
-
-    def unpack(self, stacks: Stacks) -> Any:
-        leaves = list(self._leaves)
-        for stack, group in zip(stacks, self._groups.values(), strict=True):
-            for matrix, i in zip(jnp.unstack(stack), group, strict=True):
-                upright = matrix.shape == _matrix_shape(leaves[i])
-                leaves[i] = (matrix if upright else matrix.T).reshape(leaves[i].shape)
-        return jax.tree.unflatten(self._structure, leaves)
-
-
-def _matrix_shape(leaf: Any) -> tuple[int, int]:
-    columns = leaf.shape[-1] if leaf.ndim else 1
-    return math.prod(leaf.shape[:-1]), columns
 
 
 def w2(prediction: Outputs, target: Outputs, weights: Weights) -> Float[Array, ""]:

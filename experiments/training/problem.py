@@ -18,7 +18,7 @@ from uat_jax.arrays import float64, jit
 from uat_jax.capabilities import capabilities
 from uat_jax.errors import ArgumentError
 from uat_jax.labels import rename_classes
-from uat_jax.maps import Example
+from uat_jax.maps import Example, at_all_atoms
 
 from ..data import Sampled, Source
 from ..data.scaling import classes_of
@@ -49,9 +49,7 @@ def ask(target: InContextMap, mu: Measure, key: PRNGKeyArray, queries: Queries, 
     if isinstance(target, LabelTask):
         return _ask_for_labels(target, mu, key, m)
     if queries == "atoms" and m >= mu.n:
-        share = mu.probabilities
-        # The target need not be defined at padding.
-        return Example(mu, jnp.where(share[:, None] > 0, target(mu), 0), share)
+        return at_all_atoms(target, mu)
     atom_key, point_key = jax.random.split(key)
     atoms = _evenly_spaced(mu.probabilities, atom_key, m)
     t = None if mu.times is None else mu.times[atoms]  # so that every query sees some mass

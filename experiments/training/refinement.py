@@ -1,7 +1,7 @@
 """A run's refinement: `uat_jax`'s, with the run's settings, data and checkpoints."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,7 @@ from uat_jax.refinement.stepper import Stepper
 from ..errors import InputError
 from ..settings.config import Config, Queries
 from ..store.checkpoints import Checkpoints
+from ..system import machine
 from ..system.caching import cached
 from . import processes
 from .evaluate import in_pieces
@@ -32,16 +33,16 @@ from .problem import REFINEMENT, Problem, ask, stream
 from .validation import training_parts
 
 _DOMAIN_SHARE, _DOMAIN_TOKENS = 0.75, 8
-_MOST_BASELINE_STEPS = 4  # as a multiple of refine.steps
+_FREE_QUERIES = 2  # of a context, under queries=domain. Each costs as much as an atom.
+_MOST_LANES = 64
 
 
-class GaussNewton:
-    """A `Solver`, once it has been told to `begin` or has managed to `resume`.
+class Refinement:
+    """One run's refinement, which a `Stack` advances after `begin` or `resume`.
 
     Attributes:
         curve, borrowed_seconds: Those of first-order training. The seconds count only if another
             run took them.
-        shallow: The trained model to grow, which must be set if the run has one.
         report: Gets the log so far after every scan of steps.
     """
 
@@ -50,83 +51,131 @@ class GaussNewton:
     ) -> None:
         self._config, self._learner, self._checkpoints = config, learner, checkpoints
         self.curve, self.borrowed_seconds = np.zeros((config.train.steps, 2)), np.zeros(())
-        self.shallow: Any = None
         self.report: Callable[[pd.DataFrame], None] = lambda log: None
-        # A new start would never have seen the dropout, nor have gathered running statistics.
-        keeps_start = config.keeps_start or learner.functional.has_state
-        new_starts = range(0 if keeps_start else config.refine.starts)
-        starts = [schedule.GROWN, *new_starts] if config.grows else new_starts
         self.refiner = Refiner(
             stepper_for(learner),
             batches_for(problem, layout_for(config, problem, learner), config.queries),
-            schedule.legs(total_steps(config, learner.parameters), starts),
+            start_names(config, learner),
+            config.refine.steps or config.train.steps,
             key=stream(config.seed, REFINEMENT),
-            paces=schedule.paces(config.x64, config.train.init == "compiled"),
-            start=self._start,
+            method=schedule.method(config.x64, config.train.init == "compiled"),
             predict=lambda params, examples: in_pieces(
                 partial(learner.predict, params), examples, examples.mu.n
             ),
             validation=validation_examples(config, problem),
+            domain_below=config.refine.domain_below,
             guards_worst_error=config.train.init == "compiled",
         )
 
-    def begin(self, params: Any, curve: Curve, borrowed_seconds: float) -> None:
-        """Validates the trained model, and saves it so that it need not be trained again."""
+    def begin(self, params: Any, curve: Curve, borrowed_seconds: float, shallow: Any) -> None:
+        """Validates the starts, and saves them so that nothing need be trained again.
+
+        `params` are those after first-order training, and `shallow` is the model to grow, if any.
+        """
         self.curve, self.borrowed_seconds = curve, np.array(borrowed_seconds, float)
-        self._progress = self.refiner.init(params)
+        starts = [
+            params if name == schedule.TRAINED else self._new_start(name, shallow)
+            for name in self.refiner.starts
+        ]
+        self.progress = self.refiner.init(starts)
         processes.on_leader(self.save)
 
     def resume(self) -> bool:
         if not processes.on_leader(self._checkpoints.last_step):
             return False
         zeros = jax.tree.map(jnp.zeros_like, self._learner.shapes)
-        template = self.curve, self.borrowed_seconds, self.refiner.init(zeros)
+        template = (
+            self.curve,
+            self.borrowed_seconds,
+            self.refiner.init([zeros] * len(self.refiner.starts)),
+        )
         if not (resumed := processes.on_leader(lambda: self._checkpoints.resume(template))):
             return False
         saved = jax.tree.unflatten(jax.tree.structure(template), resumed[0])
-        self.curve, self.borrowed_seconds, self._progress = saved
+        self.curve, self.borrowed_seconds, self.progress = saved
         run, step = self._checkpoints.run_name, self.log().step.iloc[-1]
-        print(f"{run}: resuming refinement from step {step}", flush=True)
+        if step and not self.is_finished:  # A stack leaves each run at its last step.
+            print(f"{run}: resuming refinement from step {step}", flush=True)
         return True
 
     @property
     def is_finished(self) -> bool:
-        return self.refiner.is_finished(self._progress)
-
-    def step(self) -> None:
-        self._progress = self.refiner.step(self._progress)
-        self.report(self.log())
+        return self.refiner.is_finished(self.progress)
 
     def save(self) -> None:
         # A checkpoint is named by the length of its curve, which cannot be empty.
         steps = np.zeros((max(1, self.log().step.iloc[-1]), 1), bool)
-        save_progress(self._checkpoints, (self.curve, self.borrowed_seconds, self._progress), steps)
+        save_progress(self._checkpoints, (self.curve, self.borrowed_seconds, self.progress), steps)
 
     def log(self) -> pd.DataFrame:
         """As refinement.csv holds it."""
-        return pd.DataFrame(self.refiner.log(self._progress))
+        return pd.DataFrame(self.refiner.log(self.progress))
 
     def params(self) -> Any:
-        return jax.tree.map(jnp.asarray, self.refiner.best(self._progress))
+        return jax.tree.map(jnp.asarray, self.refiner.best(self.progress))
 
-    def _start(self, name: str | int) -> Any:
+    def _new_start(self, name: str, shallow: Any) -> Any:
         number = self._config.refine.starts if name == schedule.GROWN else int(name)
         # Steps count up from 0 in this stream, so the starts count down from its end.
         key = jax.random.fold_in(stream(self._config.seed, REFINEMENT), 2**31 - 1 - number)
         model = spread(self._learner.make(rngs := nnx.Rngs(key)), rngs)
-        return arrays_of(grow(self.shallow, model) if name == schedule.GROWN else model)
+        return arrays_of(grow(shallow, model) if name == schedule.GROWN else model)
 
 
-def total_steps(config: Config, parameters: int) -> int:
-    """The steps of all the legs together, before rounding."""
-    settings = config.refine
-    steps: float = settings.steps or config.train.steps
-    # A step's cost is about proportional to the parameters.
-    if settings.reference_parameters:
-        steps *= settings.reference_parameters / parameters
-    elif "depth" not in config.model:
-        steps *= min(max(1, settings.baseline_parameters / parameters), _MOST_BASELINE_STEPS)
-    return math.ceil(steps)
+class Stack:
+    """A `Solver` of one refinement, or of several of one learner. `lanes` starts move at once."""
+
+    def __init__(self, refinements: Sequence[Refinement], lanes: int) -> None:
+        self._refinements = refinements
+        self._lanes = min(lanes, sum(len(one.refiner.starts) for one in refinements))
+
+    @property
+    def is_finished(self) -> bool:
+        return all(one.is_finished for one in self._refinements)
+
+    def step(self) -> None:
+        live = [one for one in self._refinements if not one.is_finished]
+        # Only runs at the same step can share a program, so those behind catch up first.
+        behind = min(one.progress.scans_taken for one in live)
+        plans = {
+            one: one.refiner.plan(one.progress)
+            for one in live
+            if one.progress.scans_taken == behind
+        }
+        moves = [move for plan in plans.values() for move in plan.moves.values()]
+        moved = iter(live[0].refiner.stepper.advance(moves, self._lanes))
+        for one, plan in plans.items():
+            one.progress = one.refiner.record(one.progress, plan, [next(moved) for _ in plan.moves])
+            one.report(one.log())
+
+    def save(self) -> None:
+        for one in self._refinements:
+            one.save()
+
+
+def start_names(config: Config, learner: Learner) -> list[str]:
+    """`config` is a job's, so planning has settled its `first_order`."""
+    is_trained = config.refine.first_order or config.train.init != "random"
+    trained = [schedule.TRAINED] if is_trained else []
+    if config.grows:  # No new start would catch up with it before the halving.
+        return [*trained, schedule.GROWN]
+    # A new start would never have seen the dropout, nor have gathered running statistics.
+    if is_trained and (config.keeps_start or learner.functional.has_state):
+        return trained
+    return [*trained, *map(str, range(config.refine.starts))]
+
+
+def lanes(config: Config, learner: Learner) -> int:
+    """How many starts take their steps as one program."""
+    if not config.cluster.stacks_on(jax.default_backend()):
+        return 1
+    return max(1, min(_MOST_LANES, machine.device_bytes() // (4 * step_bytes(config, learner))))
+
+
+def step_bytes(config: Config, learner: Learner) -> int:
+    """Copies of the Jacobian and of its Gram matrix, in float64."""
+    rows = config.refine.batch_size
+    return 3 * 8 * rows * (learner.parameters + min(rows, learner.parameters))
 
 
 def domain_share(config: Config, problem: Problem, learner: Learner) -> float:
@@ -165,16 +214,20 @@ def stepper_for(learner: Learner) -> Stepper:
 
 @cached
 def batches_for(problem: Problem, layout: Layout, queries: Queries) -> Batches:
-    fitted, asks_atoms = training_parts(problem)[0], queries == "atoms" and not problem.labelled
-    asking = None if asks_atoms else partial(ask, problem.target, queries=queries, m=1)
-    return Batches(problem.target, fitted.sampler, problem.d, problem.masked, layout, asking)
+    m = layout.tokens if queries == "atoms" else min(_FREE_QUERIES, layout.tokens)
+    asking = partial(ask, problem.target, queries=queries, m=m)
+    sampler = training_parts(problem)[0].sampler
+    return Batches(problem.target, sampler, problem.d, problem.masked, layout, asking)
 
 
 def validation_examples(config: Config, problem: Problem) -> Example:
     """Examples like those of training, which no run trains on or reports."""
     # No setting can be a negative seed, so no run draws these batches.
     config = config.model_copy(update={"seed": -1})
-    scan, size = steps_per_scan(config), config.train.batch_size
-    batches = training_parts(problem)[1].batches(config, 0, scan)
-    steps = min(scan, math.ceil(schedule.VALIDATION_CONTEXTS / size))
-    return jax.tree.map(lambda leaf: np.concatenate(np.asarray(leaf)[:steps]), batches)
+    scan, steps = (
+        steps_per_scan(config),
+        math.ceil(schedule.VALIDATION_CONTEXTS / config.train.batch_size),
+    )
+    validating = training_parts(problem)[1]
+    scans = [validating.batches(config, first, scan) for first in range(0, steps, scan)]
+    return jax.tree.map(lambda *leaves: np.concatenate(np.concatenate(leaves)[:steps]), *scans)

@@ -32,7 +32,8 @@ from ..errors import ArgumentError
 Residual = Callable[[Any, Any], Array]
 
 _ANNEALING = 0.8  # the share of the schedule over which the steps shrink to 0
-_ROUNDING = 1e-14  # of a Gram matrix's diagonal: less damping could make it indefinite
+# Of a Gram matrix's diagonal, by its float type. Less damping could make it indefinite.
+_ROUNDING = {"float64": 1e-14, "float32": 2e-6}
 
 
 class Pace(NamedTuple):
@@ -127,7 +128,8 @@ def least_squares(
 
     def advance(i: Array, before: State) -> State:
         batch = batch_of(i)
-        after = step(real_residual, unravel, before, batch, pace or Pace(), i / steps)[0]
+        r, jacobian = linearize(real_residual, unravel(before.position), batch)
+        after = step(before, r.ravel(), jacobian, pace or Pace(), i / steps)
         was_finite = finite(before.position, batch)
 
         # Where every residual is NaN, every example would count as fitted.
@@ -145,32 +147,36 @@ def least_squares(
     return unravel(jnp.where(can_start, end.position, jnp.nan))
 
 
+def linearize(
+    residual: Residual, params: Any, batch: Any, at_once: int | None = None
+) -> tuple[Float[Array, "examples m"], Float[Array, "examples*m parameters"]]:
+    """The residuals and their Jacobian. One whose value or gradient is not finite counts as fitted.
+
+    `at_once` is the most examples to differentiate together, which bounds the memory.
+    """
+    of_example = partial(_linearize, residual, params)
+    if at_once is None or at_once >= len(jax.tree.leaves(batch)[0]):
+        residuals, jacobian = jax.vmap(of_example)(batch)
+    else:
+        residuals, jacobian = jax.lax.map(of_example, batch, batch_size=at_once)
+    return residuals, jacobian.reshape(residuals.size, -1)
+
+
 def step(
-    residual: Residual,
-    unravel: Callable[[Array], Any],
     state: State,
-    batch: Any,
+    r: Float[Array, " n"],
+    jacobian: Float[Array, "n parameters"],
     pace: Pace,
     progress: Float[Array, ""] | float,
-    at_once: int | None = None,
-) -> tuple[State, Float[Array, " examples"]]:
-    """One step, and each example's mean squared residual before it.
-
-    An example whose residual or gradient is not finite counts as fitted.
+    precondition: Callable[[Array], Array] = lambda gradient: gradient,
+) -> State:
+    """One step, from the residuals r at `state.position`.
 
     Args:
-        unravel: Makes the parameters of `state.position`.
         progress: How far the schedule has come, from 0 up to 1.
-        at_once: The most examples to differentiate together, which bounds the memory.
+        precondition: A linear map that takes a gradient into the coordinates, and the float type,
+            in which the step is damped.
     """
-    linearize = partial(_linearize, residual, unravel(state.position))
-    count = len(jax.tree.leaves(batch)[0])
-    if at_once is None or at_once >= count:
-        residuals, jacobian = jax.vmap(linearize)(batch)
-    else:
-        residuals, jacobian = jax.lax.map(linearize, batch, batch_size=at_once)
-    r, jacobian = residuals.ravel(), jacobian.reshape(residuals.size, -1)
-
     now = (r**2).mean()
     mean_square = jnp.where(state.mean_square > 0, (state.mean_square + now) / 2, now)
     rate = jnp.minimum((1 - progress) / _ANNEALING, 1)
@@ -178,17 +184,21 @@ def step(
     # The decay must fade faster than the fit does, or the last weights would be too small.
     coasting = pace.momentum * state.velocity - pace.weight_decay * rate**8 * state.position
     ahead = r + einsum("np,p->n", jacobian, coasting)
-    if pace.marquardt is None:
-        velocity = coasting - rate * _damped_solution(jacobian, ahead, damping)
-        length = jnp.linalg.norm(velocity)
-    else:
+    units: Array | float = 1.0
+    if pace.marquardt is not None:
         stiffness = pace.marquardt * (jacobian**2).mean(0) / (pace.damping * mean_square)
         units = jax.lax.rsqrt(1 + stiffness)
-        velocity = coasting - rate * units * _damped_solution(jacobian * units, ahead, damping)
-        length = jnp.linalg.norm(velocity / units)
+
+    def scale(gradient: Array) -> Array:
+        return precondition(units * gradient)
+
+    scaled = jax.vmap(scale)(jacobian)
+    solution = _damped_solution(scaled, ahead.astype(scaled.dtype), damping.astype(scaled.dtype))
+    velocity = coasting - rate * jax.linear_transpose(scale, coasting)(solution)[0]
+    length = jnp.linalg.norm(velocity / units)
     velocity *= jnp.where(length > pace.longest_step, pace.longest_step / length, 1)
     velocity = jnp.where(jnp.isfinite(length), velocity, 0)
-    return State(state.position + velocity, velocity, mean_square), (residuals**2).mean(1)
+    return State(state.position + velocity, velocity, mean_square)
 
 
 def _linearize(
@@ -208,13 +218,20 @@ def _damped_solution(
     """(JᵀJ + damping)⁻¹ Jᵀr, which is Jᵀ(JJᵀ + damping)⁻¹ r: by the smaller of the two systems."""
 
     def solve(gram: Array, right: Array) -> Array:
-        shift = damping + _ROUNDING * jnp.diag(gram)
+        shift = damping + _ROUNDING[gram.dtype.name] * jnp.diag(gram)
         return cho_solve(cho_factor(gram + jnp.diag(shift)), right)
 
     n, p = jacobian.shape
     if p < n:
         return solve(einsum("np,nq->pq", jacobian, jacobian), einsum("np,n->p", jacobian, r))
-    return einsum("np,n->p", jacobian, solve(einsum("np,mp->nm", jacobian, jacobian), r))
+    return einsum("np,n->p", jacobian, solve(_gram(jacobian), r))
+
+
+def _gram(rows: Float[Array, "n p"]) -> Float[Array, "n n"]:
+    """JJᵀ, which is most of a step's work. It is symmetric, so one quarter need not be computed."""
+    top, bottom = rows[: len(rows) // 2], rows[len(rows) // 2 :]
+    corner, lower = einsum("np,mp->nm", top, top), einsum("np,mp->nm", bottom, rows)
+    return jnp.vstack([jnp.hstack([corner, lower[:, : len(top)].T]), lower])
 
 
 def in_float64(tree: Any) -> Any:

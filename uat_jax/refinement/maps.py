@@ -12,7 +12,7 @@ from jaxtyping import PRNGKeyArray
 from ..arrays import default_float, jit, require_positive
 from ..contexts import Sampler
 from ..errors import ArgumentError
-from ..maps import Example, InContextMap
+from ..maps import Example, InContextMap, at_all_atoms
 from . import schedule
 from .batches import Batches, Layout
 from .gauss_newton import Pace, in_float64
@@ -34,11 +34,12 @@ def refine(
     pace: Pace | None = None,
     starts: Sequence[Model] = (),
     domain_share: float = 0,
+    domain_below: float | None = None,
     compiled: bool = False,
 ) -> Model:
     """A copy of the model, fitted to the target by Gauss–Newton steps, as the runner does it.
 
-    Each step fits one atom, drawn by its mass, of each of `batch_size` new contexts. The result is
+    Each step fits the atoms of `batch_size` new contexts, by their masses. The result is
     the iterate with the least error on other contexts, which may be the model as it came.
 
     Args:
@@ -47,12 +48,14 @@ def refine(
         sample: Draws a context, as `sample(key, n)`.
         key: Fixes the contexts.
         n: The atoms of a context. A step's cost grows with it.
-        steps: Those of all the starts and rounds together.
+        steps: Those of all the starts and legs together. It ends sooner if it has converged.
         batch_size: The contexts of a step.
-        pace: How boldly to step. By default, two paces are tried, and the better one goes on.
+        pace: How boldly to step. By default, the error so far chooses the pace of each leg.
         starts: Other models of the same kind and size, which compete with `model` at first.
         domain_share: The share of a batch that is drawn from all of Ω, and near the model's worst
             contexts, in place of the sampler's. It keeps the worst error low.
+        domain_below: If given, the `domain_share` waits for a relative error below this, since it
+            holds a rough model back.
         compiled: Whether the model's weights are compiled, as by `analysis.compile_kernel`. Each is
             then damped by its own effect. With a `domain_share`, the best iterate must also lower
             the worst error that a search finds.
@@ -86,31 +89,28 @@ def refine(
     def merged(params: Any) -> Any:
         return nnx.merge(graph, params, *rest, copy=True)
 
-    def at_all_atoms(key: PRNGKeyArray) -> Example:
-        mu = sample(key, n)
-        return Example(mu, target(mu), mu.probabilities)
-
     def predict(params: Any, batch: Example) -> jax.Array:
         return jax.vmap(lambda example: example.answer(merged(params)))(batch)
 
     fitting_key, validation_key = jax.random.split(key)
     validation_keys = jax.random.split(validation_key, schedule.VALIDATION_CONTEXTS)
-    validation = jit(jax.vmap(at_all_atoms))(validation_keys)
+    validation = jit(jax.vmap(lambda key: at_all_atoms(target, sample(key, n))))(validation_keys)
     d, masked = validation.mu.d, validation.mu.times is not None
     layout = Layout.of(batch_size, n, domain_share)
-    paces = schedule.paces(is_float64, compiled)
+    method = schedule.method(is_float64, compiled)
     refiner = Refiner(
         Stepper(merged, params),
         Batches(target, Partial(lambda key, n: sample(key, n)), d, masked, layout),
-        schedule.legs(steps, range(len(others))),
+        [schedule.TRAINED, *map(str, range(len(others)))],
+        steps,
         key=fitting_key,
-        paces=dict.fromkeys(paces, pace) if pace else paces,
-        start=lambda number: others[int(number)],
+        method=schedule.Method(dict.fromkeys(method.paces, pace)) if pace else method,
         predict=jit(predict),
         validation=jax.device_get(validation),
+        domain_below=domain_below,
         guards_worst_error=compiled,
     )
-    progress = refiner.init(params)
+    progress = refiner.init([params, *others])
     while not refiner.is_finished(progress):
         progress = refiner.step(progress)
     return merged(jax.tree.map(jnp.asarray, refiner.best(progress)))

@@ -1,51 +1,58 @@
-"""How a refinement's steps are divided into rounds and legs.
+"""How a refinement spends its steps: which starts take each leg, at which pace, and when it ends.
 
 No run's name holds the constants here. A release that changes one raises `REFINEMENT_VERSION` in
 experiments/settings/identity.py.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+from jaxtyping import Float
+
 from .gauss_newton import Pace
 
-# Bold steps win where the error can become small, and fine ones then finish lowest. Cautious steps
-# win where it cannot.
-PACES = {
-    "bold": Pace(damping=0.05, momentum=0.9),
-    "fine": Pace(damping=0.005, momentum=0.93, longest_step=0.05),
-    "cautious": Pace(damping=10.0, momentum=0.9),
-    "still": Pace(longest_step=0.0),
-}
-# Compiled weights cancel one another, so one damping for all of them either ruins the large ones or
-# holds the others still. The finer the construction, the more of Marquardt's damping it needs.
-COMPILED_PACES = {
-    "bold": Pace(marquardt=2e-4),
-    "fine": Pace(damping=0.005, momentum=0.93, longest_step=0.05, marquardt=2e-4),
-    "cautious": Pace(marquardt=5e-3),
-}
-WINNER = "winner"  # stands for the pace that ends lower in the round `PACING`
-TRAINED, GROWN, BEST = "trained", "grown", "best"
-_FLOAT32_DECAY = 6e-5
+BOLD, FINE, CAUTIOUS = "bold", "fine", "cautious"
+TRAINED, GROWN = "trained", "grown"
 VALIDATION_CONTEXTS = 512
 
-# The rounds of a refinement, and each one's share of its steps.
-STARTS, PACING, DESCENT, FINISH = range(4)
-_SHARES = {STARTS: 0.3, PACING: 0.15, DESCENT: 0.18, FINISH: 0.37}
+_FINE_BELOW = 1e-2  # the relative error from which a leg would outrun float32
+_LEAST_GAIN = 1.02  # of a leg that has not stalled
+LONG_LEG = 100  # steps. A shorter leg may stall only because it has had no time.
+ROUNDING = 80  # An error of fewer times the float type's epsilon cannot fall much further.
+_HALVING_SHARE, _ALL_HALVINGS_SHARE = 0.12, 0.5  # of the steps
+_LAST_LEGS = 1, 2, 4  # their lengths, in proportion
+
+
+class Method(NamedTuple):
+    """The paces by name, and the names of those whose steps are preconditioned."""
+
+    paces: dict[str, Pace]
+    preconditioned: tuple[str, ...] = ()
+
+
+def method(is_float64: bool, is_compiled: bool = False) -> Method:
+    if is_compiled:
+        # Compiled weights cancel one another, so one damping for all of them either ruins the large
+        # ones or holds the others still. The finer they are, the more of Marquardt's they need.
+        bold = Pace(marquardt=2e-4)
+        return Method({BOLD: bold, FINE: bold, CAUTIOUS: Pace(marquardt=5e-3)})
+    # In float32, fine steps need decay too, or rounding would come to be most of the error.
+    decay = 0.0 if is_float64 else 1e-3
+    paces = {
+        # Long steps let the weights drift to where the map is steep, unless they decay.
+        BOLD: Pace(damping=0.1, weight_decay=5e-4),
+        FINE: Pace(damping=0.005, longest_step=0.1, weight_decay=decay),
+        CAUTIOUS: Pace(damping=10.0),
+    }
+    return Method(paces, preconditioned=(BOLD,))
 
 
 class Leg(NamedTuple):
-    """Gauss–Newton steps whose size shrinks to 0.
+    """Steps whose size shrinks to 0. The best `starts` each take them, from their best weights."""
 
-    Attributes:
-        start: `TRAINED`, `GROWN`, the number of a new start, or `BEST`: the best iterate when the
-            round began.
-        pace: A key of `PACES`, or `WINNER`.
-    """
-
-    round: int
-    start: str | int
-    pace: str
+    starts: int
     steps: int
 
 
@@ -58,29 +65,13 @@ class Scan(NamedTuple):
     done: int
 
 
-def paces(is_float64: bool, is_compiled: bool = False) -> dict[str, Pace]:
-    """In float32 the weights decay, or rounding would come to be most of the error."""
-    if is_compiled:  # Those are chosen for their rounding already, and decay would ruin them.
-        return COMPILED_PACES
-    decay = 0.0 if is_float64 else _FLOAT32_DECAY
-    return {name: pace._replace(weight_decay=decay) for name, pace in PACES.items()}
-
-
-def legs(steps: int, other_starts: Sequence[str | int]) -> list[Leg]:
-    """Those of a refinement of `steps` steps in all, whose first start is the trained model."""
-    rounds: dict[int, list[tuple[str | int, str]]] = {
-        STARTS: [(start, "bold") for start in (TRAINED, *other_starts)],
-        PACING: [(BEST, "bold"), (BEST, "cautious")],
-        DESCENT: [(BEST, WINNER)],
-        FINISH: [(BEST, WINNER)],
-    }
-    moving = [
-        Leg(number, start, pace, max(1, round(_SHARES[number] * steps / len(entries))))
-        for number, entries in rounds.items()
-        for start, pace in entries
-    ]
-    # A grown model is validated as it is, so that the result cannot end above the shallower one.
-    return [Leg(STARTS, GROWN, "still", 1), *moving] if GROWN in other_starts else moving
+def legs(steps: int, starts: int) -> list[Leg]:
+    """Successive halving, and then ever longer legs of the winner, with `steps` steps in all."""
+    fields = [math.ceil(starts / 2**k) for k in range((starts - 1).bit_length())]
+    each = steps * min(_HALVING_SHARE, _ALL_HALVINGS_SHARE / max(1, len(fields)))
+    unit = (steps - each * len(fields)) / sum(_LAST_LEGS)
+    lengths = [(count, each / count) for count in fields] + [(1, unit * k) for k in _LAST_LEGS]
+    return [Leg(count, max(1, round(length))) for count, length in lengths]
 
 
 def scans(legs: Sequence[Leg], longest: int) -> list[Scan]:
@@ -90,3 +81,36 @@ def scans(legs: Sequence[Leg], longest: int) -> list[Scan]:
         found += [Scan(index, at, min(longest, leg.steps - at), done + at) for at in firsts]
         done += leg.steps
     return found
+
+
+def entrants(legs: Sequence[Leg], errors: Float[np.ndarray, "legs starts"]) -> list[dict[int, str]]:
+    """For each leg so far, the starts that take it, and their paces.
+
+    `errors` are each start's least before each leg. One that has stalled tries a cautious leg.
+    """
+    found: list[dict[int, str]] = []
+    for index, (leg, now) in enumerate(zip(legs, errors, strict=False)):
+        last = found[-1] if found else dict.fromkeys(range(len(now)), CAUTIOUS)
+        paces = {}
+        for start in sorted(sorted(last, key=now.__getitem__)[: leg.starts]):
+            paces[start] = FINE if now[start] < _FINE_BELOW else BOLD
+            if last[start] != CAUTIOUS and _has_stalled(errors[index - 1, start], now[start]):
+                paces[start] = CAUTIOUS
+        found.append(paces)
+    return found
+
+
+def has_ended(legs: Sequence[Leg], errors: Float[np.ndarray, "legs starts"], eps: float) -> bool:
+    """Whether no leg is left, the error is at rounding, or two legs have gained nothing.
+
+    `errors` are as in `entrants`, and `eps` is that of the model's float type.
+    """
+    taken = len(errors) - 1
+    if taken == len(legs) or errors[-1].min() < ROUNDING * eps:
+        return True
+    is_long = taken >= 2 and legs[taken - 2].steps >= LONG_LEG
+    return is_long and bool(_has_stalled(errors[-3:-1], errors[-2:]).all())
+
+
+def _has_stalled(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    return _LEAST_GAIN * after >= before
