@@ -72,6 +72,11 @@ def read_orbax_checkpoint(path: Path) -> dict[str, Any]:
     return arrays
 
 
+def is_first_refinement(settings: Mapping[str, Any]) -> bool:
+    """Whether a run was refined by the method of release 0.2.0, which had no version."""
+    return settings.get("refine.name", "none") != "none" and "refine._version_" not in settings
+
+
 def best_of_first_refinement(arrays: Mapping[str, Any], parameters: int) -> Any:
     """The best weights, as one vector, in a checkpoint of the first version of refinement.
 

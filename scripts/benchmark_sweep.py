@@ -1,10 +1,9 @@
 """`+exp=causal` from empty caches: this checkout beside an earlier commit, one after the other.
 
-    .venv/bin/python scripts/benchmark_sweep.py [--against 5ae60c4] [--refined]
+    .venv/bin/python scripts/benchmark_sweep.py [--against ba1fcdd] [OVERRIDE ...]
 
-Each side runs the whole command with this Python's packages, its own defaults and no refinement.
+Each side runs the whole command with this Python's packages, its own defaults and the overrides.
 The table gives the time on the clock, and the median errors of the transformers at 32 tokens.
-`--refined` times this checkout's default, with refinement, instead.
 """
 
 import argparse
@@ -51,22 +50,21 @@ def timed(name: str, source: Path, work: Path, *overrides: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--against", default="5ae60c4", help="a commit from before refinement")
-    parser.add_argument("--refined", action="store_true")
+    parser.add_argument("--against", default="ba1fcdd", help="a commit, or none")
+    parser.add_argument("overrides", nargs="*")
     options = parser.parse_args()
     print("| | first figure: s | end: s | `rel_rmse` by depth | worst error by depth |")
     print("|---" * 5 + "|")
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
-        if options.refined:
-            timed("refined", ROOT, work / "now")
+        now = timed("this checkout", ROOT, work / "now", *options.overrides)
+        if options.against == "none":
             return
         subprocess.run(["git", "clone", "--quiet", ROOT, work / "source"], check=True)
         subprocess.run(
             ["git", "checkout", "--quiet", options.against], cwd=work / "source", check=True
         )
-        now = timed("`refine=none`", ROOT, work / "now", "refine=none")
-        before = timed(options.against, work / "source", work / "before")
+        before = timed(options.against, work / "source", work / "before", *options.overrides)
     print(f"\n{before / now:.2f} times sooner")
 
 

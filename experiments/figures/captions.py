@@ -153,6 +153,9 @@ def caption(
         found = [
             signed(fit.exponent)
             + f" [{signed(fit.low)}, {signed(fit.high)}]" * bool(np.isfinite(fit.low))
+            + f", over the seeds [{signed(fit.seeds_low)}, {signed(fit.seeds_high)}]"
+            * bool(np.isfinite(fit.seeds_low))
+            + f", {fit.budget}" * bool(fit.budget)
             + f" ({fit.series})" * bool(fit.series)
             for fit in fits
         ]

@@ -7,6 +7,7 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.patches import Rectangle
@@ -206,7 +207,7 @@ def _reference_slope(
     canvas: Canvas, axes: Axes, points: pd.DataFrame, along: str, slope: float
 ) -> None:
     """A power law over the right half of the panel, just above the curves there."""
-    x, y = _positive(points, along)
+    x, y = positive(points, along)
     if len(set(x)) < 2:
         raise InputError(f"A slope needs two positive values of {along} or more.")
     ends = np.array([np.sqrt(x.min() * x.max()), x.max()])
@@ -215,3 +216,9 @@ def _reference_slope(
     look: Look = {"color": "0.4", "linestyle": (0, (1, 1.5)), "linewidth": 1}
     axes.plot(ends, scale * ends**slope, **look)
     canvas.enter(f"slope {signed(slope, 'g')}", _LAST_IN_THE_LEGEND + 1, **look)
+
+
+def positive(points: pd.DataFrame, x: str) -> Float[np.ndarray, "2 points"]:
+    """The x and y of the points that logarithmic axes show."""
+    both = np.array([places(points, x), points["median"]], float)
+    return both[:, (np.isfinite(both) & (both > 0)).all(0)]

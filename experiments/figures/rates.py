@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
 from matplotlib.axes import Axes
 
 from ..settings import words
 from ..settings.identity import FACTOR
 from ..store.results import join
 from .captions import Fit, noted, signed
-from .curves import Curves, places
+from .curves import Curves, positive
 from .points import CONFIDENCE, Panel, grouped, settings_of
 
 MOVES, STEADY = "moves with the budget", "steady"
@@ -37,14 +36,14 @@ def power_laws(curves: Curves, axes: Axes, panel: Panel, with_metric: bool) -> l
         points = points[~noted(points, words.COPY)]
     keys = [*chart.color, *chart.dashes]
     for values, rows in grouped(points, keys):
-        x, y = _positive(rows, chart.x)
+        x, y = positive(rows, chart.x)
         if len(set(x)) < 2:
             continue
         exponent, low, high, scale = fit_rate(x, y)
         settings = dict(zip([*chart.panel, *keys], [*panel.values, *values], strict=True))
         names = {"": words.metric(chart.metrics[0])} if with_metric else {}
         names |= {key: words.word(key, value) for key, value in settings.items()}
-        seeds = [fit_rate(*_positive(one, chart.x)).exponent for one in _seeds(panel, rows)]
+        seeds = [fit_rate(*positive(one, chart.x)).exponent for one in _seeds(panel, rows)]
         fit = Fit(join(*names.values()), chart.x, exponent, low, high, len(x), *_interval(seeds))
         family = join(chart.x, *(name for key, name in names.items() if key != FACTOR))
         laws.append(Law(fit, family, float(settings.get(FACTOR, 1))))
@@ -86,9 +85,3 @@ def _interval(exponents: Sequence[float]) -> tuple[float, float]:
         return np.nan, np.nan
     radius = stats.t.ppf((1 + CONFIDENCE) / 2, len(exponents) - 1) * stats.sem(exponents)
     return np.mean(exponents) - radius, np.mean(exponents) + radius
-
-
-def _positive(points: pd.DataFrame, x: str) -> Float[np.ndarray, "2 points"]:
-    """The x and y of the points that logarithmic axes show."""
-    both = np.array([places(points, x), points["median"]], float)
-    return both[:, (np.isfinite(both) & (both > 0)).all(0)]

@@ -17,6 +17,7 @@ from uat_jax.maps import Example
 
 from ..errors import InputError, RunError, describe, warn
 from ..jobs import status
+from ..migrations import is_first_refinement
 from ..settings import identity
 from ..settings.identity import OTHER_DATA
 from ..store.checkpoints import Checkpoints
@@ -229,10 +230,28 @@ def _begin_refinement(job: Job, logger: Logger) -> Refinement:
     if refinement.resume():
         return refinement
     shallow, shallow_seconds = _to_grow(job.shallower, logger) if job.shallower else (None, 0.0)
+    on_leader(partial(_take_over, job))
     params, curve, seconds = _unrefined(job) or (*_first_order(job, logger), 0.0)
     with stopping.held():
         refinement.begin(params, curve, seconds + shallow_seconds, shallow)
     return refinement
+
+
+def _take_over(job: Job) -> None:
+    """Looks for the same run under the first version of refinement, which no command can finish."""
+    run, unrefined = job.run, identity.run_name(identity.unrefined(job.settings))
+    for other in map(RunDir, run.path.parent.glob(f"{run.path.name.rpartition('-')[0]}-*")):
+        with suppress(InputError):  # A damaged one only costs training again.
+            settings = other.manifest().get("settings", {})
+            if not is_first_refinement(settings) or other.finished:
+                continue
+            if other.refinement_checkpoints.last_step():
+                print(
+                    f"note: an earlier release left {other.path.name} unfinished. To go on from its "
+                    f"best weights, set train.init={other.path} refine.first_order=false."
+                )
+            elif identity.run_name(identity.unrefined(settings)) == unrefined:
+                run.checkpoints.adopt(other.checkpoints)
 
 
 def _to_grow(parent: Job, logger: Logger) -> tuple[Any, float]:

@@ -157,7 +157,7 @@ class Planner:
             first_order = _needs_first_order(config, problem, learner)
         if not (first_order or refine.starts or config.train.init != "random"):
             raise InputError("refine.first_order=false leaves no start. Raise refine.starts.")
-        settled = {
+        settled: dict[str, Any] = {
             "first_order": first_order,
             "domain_share": domain_share(config, problem, learner),
         }

@@ -108,6 +108,11 @@ class Checkpoints:
         except Exception as error:  # A damaged file has no one type of error.
             raise DamagedFile(self._path(name), "Delete it to use the one before.") from error
 
+    def adopt(self, other: "Checkpoints") -> None:
+        """Takes a copy of another run's last state, if that is further on."""
+        if (step := other.last_step()) > self.last_step():
+            self._save(f"step-{step}", other.latest())
+
     def last_step(self) -> int:
         return max(self._steps(), default=0)
 

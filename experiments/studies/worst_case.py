@@ -26,6 +26,7 @@ from ..settings import words
 from ..store.results import View
 from ..system.caching import cached
 from ..training.evaluate import Row, in_pieces
+from ..training.problem import Problem
 from .base import questions, typical_eval_set
 from .searching import Outcome, Task, search_until_settled
 
@@ -132,7 +133,7 @@ class WorstCase(Study):
 
     def _zero_row(self, job: Job) -> Row:
         """The worst error of predicting 0, which gives the others their scale."""
-        outcome = _largest_answer(self._task(job)._replace(learner=None))
+        outcome = _largest_answer(job.problem, self._task(job)._replace(learner=None))
         return self._row(self._space(job), _ZERO, outcome.error, outcome)
 
     def _row(
@@ -185,7 +186,8 @@ class WorstCase(Study):
 
 
 @cached
-def _largest_answer(task: Task) -> Outcome:
+def _largest_answer(problem: Problem, task: Task) -> Outcome:
+    """It is kept with the problem, for all its runs."""
     return search_until_settled(task, [None], [None])[0]
 
 

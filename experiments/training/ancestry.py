@@ -16,7 +16,7 @@ from ..data.dataset import Dataset, History
 from ..data.scaling import Scaling
 from ..data.splitting import Fingerprint
 from ..errors import InputError, warn
-from ..migrations import OFF, best_of_first_refinement
+from ..migrations import OFF, best_of_first_refinement, is_first_refinement
 from ..settings import identity
 from ..settings.components import Component, build
 from ..settings.schema import Settings, as_text
@@ -89,7 +89,7 @@ def read_origin(path: Path) -> Origin:
             "<output_dir>/runs, and train.init also random, construction or compiled."
         )
     # No command can finish a refinement of the first version, so a new run takes it over.
-    is_stranded = "refine._version_" not in manifest["settings"]
+    is_stranded = is_first_refinement(manifest["settings"])
     is_stranded = is_stranded and run.refinement_checkpoints.last_step() > 0
     if manifest["status"] != "finished" and not is_stranded:
         raise InputError(f"{path} has no trained model. Repeat its command to finish it.")

@@ -34,6 +34,7 @@ from .validation import training_parts
 
 _DOMAIN_SHARE, _DOMAIN_TOKENS = 0.75, 8
 _FREE_QUERIES = 2  # of a context, under queries=domain. Each costs as much as an atom.
+_MOST_FULL_TOKENS = 64
 _MOST_LANES = 64
 
 
@@ -52,9 +53,12 @@ class Refinement:
         self._config, self._learner, self._checkpoints = config, learner, checkpoints
         self.curve, self.borrowed_seconds = np.zeros((config.train.steps, 2)), np.zeros(())
         self.report: Callable[[pd.DataFrame], None] = lambda log: None
+        layout = layout_for(config, problem, learner)
+        tokens = config.refine.tokens or min(config.train.tokens, _MOST_FULL_TOKENS)
+        full = layout._replace(from_domain=0, tokens=tokens)
         self.refiner = Refiner(
             stepper_for(learner),
-            batches_for(problem, layout_for(config, problem, learner), config.queries),
+            batches_for(problem, layout, config.queries),
             start_names(config, learner),
             config.refine.steps or config.train.steps,
             key=stream(config.seed, REFINEMENT),
@@ -64,6 +68,9 @@ class Refinement:
             ),
             validation=validation_examples(config, problem),
             domain_below=config.refine.domain_below,
+            full_batches=batches_for(problem, full, config.queries)
+            if tokens > layout.tokens
+            else None,
             guards_worst_error=config.train.init == "compiled",
         )
 

@@ -1,9 +1,11 @@
 from functools import partial
+from itertools import pairwise
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.optimize
 from flax import nnx
 from hypothesis import given
@@ -11,9 +13,11 @@ from hypothesis import strategies as st
 from jax.flatten_util import ravel_pytree
 
 from tests import families, reference
+from tests.moves import move_to
 from uat_jax import Measure, MeasureTransformer, contexts, refine, targets
 from uat_jax.errors import ArgumentError
-from uat_jax.refinement import Pace, gauss_newton, grow, least_squares, spread
+from uat_jax.refinement import Pace, gauss_newton, grow, least_squares, schedule, spread
+from uat_jax.refinement.preconditioner import Preconditioner
 
 KEY = jax.random.key(0)
 
@@ -34,10 +38,7 @@ def test_a_fit_with_residuals_left_agrees_with_scipy(x64):
 
 @jax.jit
 def linear_step(state, rows, y, pace):
-    def residual(p, example):
-        return example[0] @ p - example[1]
-
-    return gauss_newton.step(residual, lambda p: p, state, (rows, y), pace, 0.0)[0]
+    return gauss_newton.step(state, rows @ state.position - y, rows, pace, 0.0)
 
 
 @pytest.mark.parametrize(("n", "p"), [(4, 9), (9, 4)])
@@ -64,6 +65,69 @@ def test_marquardts_damping_grows_with_each_column(x64):
     pace = Pace(0.05, longest_step=np.inf, marquardt=0.1)
     found = linear_step(gauss_newton.State.at(jnp.zeros(9)), rows, y, pace)
     np.testing.assert_allclose(found.position, expected, rtol=1e-6)
+
+
+def test_a_preconditioned_step_is_damped_in_the_given_coordinates(x64):
+    rng = np.random.default_rng(0)
+    rows, y, change = rng.normal(size=(4, 9)), rng.normal(size=4), rng.normal(size=(9, 9))
+    root = np.sqrt(4 * 0.05 * (y**2).mean())
+    system = np.vstack([rows, root * np.linalg.inv(change.T)]), np.append(y, np.zeros(9))
+    state, pace = gauss_newton.State.at(jnp.zeros(9)), Pace(0.05, longest_step=np.inf)
+    found = gauss_newton.step(state, -y, jnp.asarray(rows), pace, 0.0, partial(jnp.dot, change))
+    np.testing.assert_allclose(found.position, np.linalg.lstsq(*system)[0], atol=1e-9)
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (5, 3)])
+def test_the_preconditioner_is_shampoos(shape):
+    rng = np.random.default_rng(0)
+    gradients = rng.normal(size=(64, *shape)) * np.exp(rng.normal(size=shape))
+    units = gradients / np.linalg.norm(gradients, axis=(1, 2), keepdims=True)
+
+    def root(covariance):
+        size = len(covariance)
+        shifted = covariance * size / np.trace(covariance) + 1e-3 * np.eye(size)
+        power = scipy.linalg.fractional_matrix_power(shifted, -0.25)
+        return power * np.sqrt(size) / np.linalg.norm(power)
+
+    left, right = root((units @ units.mT).sum(0)), root((units.mT @ units).sum(0))
+    expected = left @ gradients[0] @ right
+    preconditioner, rows = Preconditioner(np.zeros(shape)), jnp.asarray(gradients.reshape(64, -1))
+    found = preconditioner.apply(preconditioner.update(preconditioner.init(), rows), rows[0])
+    np.testing.assert_allclose(np.sort(found), np.sort(expected, None), atol=1e-4)
+
+
+@given(steps=st.integers(100, 10**6), starts=st.integers(1, 40))
+def test_the_legs_share_the_steps_and_halve_the_starts(steps, starts):
+    legs = schedule.legs(steps, starts)
+    fields = [leg.starts for leg in legs]
+    assert sum(leg.starts * leg.steps for leg in legs) == pytest.approx(steps, abs=sum(fields))
+    assert (fields[0], fields[-1]) == (starts, 1)
+    assert all(after == -(-before // 2) for before, after in pairwise(fields))
+
+
+def test_the_best_starts_go_on_and_one_that_stalls_turns_cautious():
+    errors = np.array([[1, 1, 1e-3], [0.5, 0.9, 1e-3], [0.1, 0.9, 1e-4]])
+    assert schedule.entrants(schedule.legs(5000, 3), ["trained", "0", "1"], errors) == [
+        {0: "fine", 1: "bold", 2: "fine"},
+        {0: "bold", 2: "cautious"},
+        {2: "fine"},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("steps", "errors", "has_ended"),
+    [
+        (5000, [1e-6], True),  # at rounding
+        (5000, [1, 1, 1], True),
+        (50, [1, 1, 1], False),  # Its legs were too short to tell.
+        (5000, [1, 1], False),
+        (5000, [1, 1, 0.9], False),
+        (5000, [1, 0.9, 0.9], False),
+        (5000, [1, 0.5, 0.2, 0.1], True),  # No leg is left.
+    ],
+)
+def test_a_refinement_ends_early_only_on_evidence(steps, errors, has_ended):
+    assert schedule.has_ended(schedule.legs(steps, 1), np.array(errors)[:, None], 1e-7) == has_ended
 
 
 def test_weight_decay_finds_the_least_norm_among_exact_fits(x64):
@@ -144,10 +208,7 @@ def test_a_student_reaches_its_teacher(x64):
 
 
 def test_steps_that_do_harm_leave_the_model_as_it_was(x64, monkeypatch):
-    def away(self, state, *_):
-        return state._replace(position=state.position + 0.1)
-
-    monkeypatch.setattr("uat_jax.refinement.stepper.Stepper.advance", away)
+    move_to(monkeypatch, lambda position: position + 0.1)
     teacher = small(0)
     student = shaken(teacher, 1e-6)
     refined = refine(student, teacher, contexts.Generated(), key=KEY, steps=200)
@@ -164,14 +225,10 @@ class Line(nnx.Module):
 
 @pytest.mark.parametrize(("slope", "is_kept"), [(0.05, True), (0.2, False)])
 def test_compiled_weights_are_not_traded_for_a_larger_worst_error(x64, monkeypatch, slope, is_kept):
-    def to_the_slope(self, state, *_):
-        return state._replace(position=np.array([0, slope]))
-
     def near_zero(key, n):  # There either slope errs far less than the offset of 0.1.
         return Measure(0.01 * jax.random.normal(key, (n, 1)))
 
-    monkeypatch.setattr("uat_jax.refinement.stepper.Stepper.advance", to_the_slope)
-    monkeypatch.setattr("uat_jax.refinement.refiner.Refiner._hard", lambda _, at, __: at.hard)
+    move_to(monkeypatch, lambda _: np.array([0, slope]))
     options = {"key": KEY, "n": 2, "steps": 5, "domain_share": 0.5, "compiled": True}
     refined = refine(Line(0.1, 0.0), Line(0.0, 0.0), near_zero, **options)
     assert refined.weights[...].tolist() == ([0, slope] if is_kept else [0.1, 0])

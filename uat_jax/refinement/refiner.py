@@ -64,6 +64,8 @@ class Refiner:
         validation: The examples that choose the best iterate.
         domain_below: The validation error from which the batches come from all of Ω too. With
             None they always do. Their large errors would hold a rough model back.
+        full_batches: Those of a rough model's cautious leg, if `batches` have fewer tokens than
+            the validation does. The best fit of a model that cannot be exact depends on them.
         guards_worst_error: Whether a search for the worst error counts too, if the batches come
             from all of Ω. An iterate's validation error is then raised to credit it with only the
             lesser of its two gains on the first start.
@@ -81,11 +83,12 @@ class Refiner:
         predict: Callable[[Any, Example], Float[ArrayLike, "contexts m d_out"]],
         validation: Example,
         domain_below: float | None = None,
+        full_batches: Batches | None = None,
         guards_worst_error: bool = False,
     ) -> None:
         self.stepper, self.starts, self._batches, self._key = stepper, starts, batches, key
         self._method, self._predict, self._validation = method, predict, validation
-        self._domain_below = domain_below or np.inf
+        self._domain_below, self._full_batches = domain_below or np.inf, full_batches
         self._legs = schedule.legs(steps, len(starts))
         self._scans = schedule.scans(self._legs, batches.layout.steps)
         firsts = [index for index, scan in enumerate(self._scans) if scan.first == 0]
@@ -116,7 +119,11 @@ class Refiner:
     def plan(self, progress: Progress) -> Plan:
         scan, by_leg = self._scans[progress.scans_taken], self._by_leg(progress)
         uses_domain = bool(by_leg[-1].min() <= self._domain_below)
-        batches, places = self._batches.draw(self._key, scan.done, progress.hard, uses_domain)
+        paces = schedule.entrants(self._legs, self.starts, by_leg)[-1]
+        if self._full_batches and not uses_domain and schedule.CAUTIOUS in paces.values():
+            batches, places = self._full_batches.draw(self._key, scan.done, None, False)
+        else:
+            batches, places = self._batches.draw(self._key, scan.done, progress.hard, uses_domain)
         states = progress.states if scan.first else at_rest(progress.best)
         steps = scan.first, scan.steps, self._legs[scan.leg].steps
         moves = {
@@ -127,7 +134,7 @@ class Refiner:
                 pace in self._method.preconditioned,
                 *steps,
             )
-            for start, pace in schedule.entrants(self._legs, by_leg)[-1].items()
+            for start, pace in paces.items()
         }
         return Plan(moves, places if uses_domain else None)
 
@@ -160,7 +167,7 @@ class Refiner:
             (0, 0, name, "none", progress.errors[0, start])
             for start, name in enumerate(self.starts)
         ]
-        entrants, step = schedule.entrants(self._legs, self._by_leg(progress)), 0
+        entrants, step = schedule.entrants(self._legs, self.starts, self._by_leg(progress)), 0
         for scan, errors in zip(
             self._scans[: progress.scans_taken], progress.errors[1:], strict=False
         ):

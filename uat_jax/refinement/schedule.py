@@ -39,11 +39,11 @@ def method(is_float64: bool, is_compiled: bool = False) -> Method:
         bold = Pace(marquardt=2e-4)
         return Method({BOLD: bold, FINE: bold, CAUTIOUS: Pace(marquardt=5e-3)})
     # In float32, fine steps need decay too, or rounding would come to be most of the error.
-    decay = 0.0 if is_float64 else 1e-3
+    decay = 0.0 if is_float64 else 3e-4
     paces = {
-        # Long steps let the weights drift to where the map is steep, unless they decay.
-        BOLD: Pace(damping=0.1, weight_decay=5e-4),
-        FINE: Pace(damping=0.005, longest_step=0.1, weight_decay=decay),
+        # Only long steps find a sharp head. They would drift to steep maps without the decay.
+        BOLD: Pace(damping=0.1, longest_step=0.3, weight_decay=5e-4),
+        FINE: Pace(damping=0.02, weight_decay=decay),
         CAUTIOUS: Pace(damping=10.0),
     }
     return Method(paces, preconditioned=(BOLD,))
@@ -83,7 +83,9 @@ def scans(legs: Sequence[Leg], longest: int) -> list[Scan]:
     return found
 
 
-def entrants(legs: Sequence[Leg], errors: Float[np.ndarray, "legs starts"]) -> list[dict[int, str]]:
+def entrants(
+    legs: Sequence[Leg], names: Sequence[str], errors: Float[np.ndarray, "legs starts"]
+) -> list[dict[int, str]]:
     """For each leg so far, the starts that take it, and their paces.
 
     `errors` are each start's least before each leg. One that has stalled tries a cautious leg.
@@ -93,7 +95,9 @@ def entrants(legs: Sequence[Leg], errors: Float[np.ndarray, "legs starts"]) -> l
         last = found[-1] if found else dict.fromkeys(range(len(now)), CAUTIOUS)
         paces = {}
         for start in sorted(sorted(last, key=now.__getitem__)[: leg.starts]):
-            paces[start] = FINE if now[start] < _FINE_BELOW else BOLD
+            # Trained weights may lie near a minimum, which bold steps would leave.
+            is_as_trained = index == 0 and names[start] in (TRAINED, GROWN)
+            paces[start] = FINE if is_as_trained or now[start] < _FINE_BELOW else BOLD
             if last[start] != CAUTIOUS and _has_stalled(errors[index - 1, start], now[start]):
                 paces[start] = CAUTIOUS
         found.append(paces)

@@ -83,17 +83,20 @@ class Stepper:
             if jax.default_backend() == "tpu":  # It has no float64, so its host takes the steps.
                 moves, lanes = jax.device_get(moves), 1
             if lanes == 1:
-                return [jax.device_get(self.scan(move)) for move in moves]
-            # These choose branches and loops, so the lanes must agree in them.
+                return list(map(self._advance_alone, moves))
+            # These choose shapes, branches and loops, so the lanes must agree in them.
             groups: dict[tuple[Any, ...], list[int]] = {}
             for i, move in enumerate(moves):
-                groups.setdefault(move[3:], []).append(i)
-            moved = {}
+                groups.setdefault((move.batches.mu.points.shape, *move[3:]), []).append(i)
+            moved: dict[int, Moved] = {}
             for group in groups.values():
                 for part in (group[i : i + lanes] for i in range(0, len(group), lanes)):
                     stack = self._advance_stack([moves[i] for i in part], lanes)
                     moved |= dict(zip(part, stack, strict=True))
             return [moved[i] for i in range(len(moves))]
+
+    def _advance_alone(self, move: Move) -> Moved:
+        return jax.device_get(self.scan(move))
 
     def _advance_stack(self, moves: list[Move], lanes: int) -> list[Moved]:
         # Copies fill the spare lanes, since a narrower stack would be compiled again.
@@ -132,7 +135,7 @@ class Stepper:
                 return take(partial(preconditioner.apply, new)), new
 
             after = jax.lax.cond(move.is_preconditioned, preconditioned, lambda: (take(), sides))
-            return *after, squares.at[i].set((r**2).mean(1))
+            return after[0], after[1], squares.at[i].set((r**2).mean(1))
 
         start = move.state, preconditioner.init(), jnp.zeros(batches.y.shape[:2])
         state, _, squares = jax.lax.fori_loop(0, move.count, step, start)

@@ -10,7 +10,7 @@ from experiments.figures.charts import draw
 from experiments.reporting import page
 from experiments.reporting.notes import assess
 from tests.commands import run
-from uat_jax.refinement import stepper
+from tests.moves import move_to
 
 
 def captions(folder):
@@ -68,10 +68,10 @@ def test_a_sweep_that_loses_its_refinement_says_so_everywhere(tmp_path):
 def test_a_model_that_stays_a_shallower_one_is_marked(tmp_path, monkeypatch):
     refined = "refine=gauss_newton", "refine.grow_from=1", "refine.starts=1", "refine.steps=300"
     run(tmp_path, *refined, "target=center")
-    monkeypatch.setattr(stepper.Stepper, "advance", lambda self, state, *_: state)
-    results = run(tmp_path, *refined, "target=center", "model.depth=1,2")
+    move_to(monkeypatch, lambda position: position)
+    results = run(tmp_path, *refined, "target=center", "model.depth=1,2", "study=worst_case")
     errors = results[results.metric == "rel_rmse"].set_index("depth")
-    assert errors.value[2] == pytest.approx(errors.value[1], rel=1e-2)
+    assert (results.groupby(["metric", "n"]).value.nunique() == 1).all()  # It is the same map.
     assert errors.note.fillna("").to_dict() == {1: "", 2: "a copy of depth 1"}
     assert "copy of a shallower" in str(captions(tmp_path)["rel_rmse"])
 

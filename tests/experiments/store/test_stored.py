@@ -1,6 +1,7 @@
 """Run folders that an earlier release wrote. Every later one must open them: never remake them."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pytest
 
 import experiments
 from experiments.run import main
-from experiments.store.rundir import FORMAT
+from experiments.store.rundir import FORMAT, RunDir
 from tests.children import ROOT
 from tests.commands import fingerprint
 from uat_jax import Measure
@@ -106,16 +107,12 @@ def test_the_second_releases_values_are_reported_under_todays_names(second_relea
 
 
 @pytest.mark.slow
-def test_the_second_releases_refined_runs_are_searched_again_and_not_trained(
-    second_release, monkeypatch
-):
-    monkeypatch.setattr("experiments.jobs.execute.train", lambda *_: pytest.fail("trained again"))
+def test_the_second_releases_refined_runs_stay_apart_from_todays(second_release):
     before = fingerprint(Path("refined/runs"))
+    assert main(["evaluate", "refined", "eval.sizes=[3]"]) == 0
     assert main([*second_release["refined"]["arguments"], "error_figures=false"]) == 0
-    after = fingerprint(Path("refined/runs"))
-    assert after.items() >= before.items()
-    assert [path.parent.name for path in after.keys() - before] == 2 * ["evaluations"]
-    assert (cells("refined").metric == "worst_error").sum() == 2
+    assert fingerprint(Path("refined/runs")).items() >= before.items()
+    assert cells("refined").groupby("refine._version_").run.nunique().to_dict() == {"": 2, "2": 2}
 
 
 @pytest.mark.slow
@@ -123,6 +120,13 @@ def test_the_second_releases_unfinished_runs_resume(second_release, capsys):
     assert main([*second_release["unfinished"]["arguments"], "error_figures=false"]) == 0
     printed = capsys.readouterr().out
     assert "resuming from step 100" in printed
-    assert "resuming refinement from step 6" in printed
-    assert set(cells("unfinished").run) == {path.name for path in Path("unfinished/runs").iterdir()}
-    assert cells("unfinished").run.nunique() == 2
+    (remedy,) = re.findall(r"set (train.init=\S+) (refine.first_order=false)", printed)
+    old = RunDir(Path(remedy[0].removeprefix("train.init=")))
+    # The checkpoint's last array has the validation errors so far.
+    saved = old.refinement_checkpoints.latest()
+    errors = saved[max(filter(str.isdigit, saved), key=int)]
+
+    arguments = [*second_release["unfinished"]["arguments"][:-2], "error_figures=false", *remedy]
+    assert main([*arguments, "output_dir=more"]) == 0
+    (new,) = map(RunDir, Path("more/runs").iterdir())
+    assert new.refinement().validation[0] == pytest.approx(np.nanmin(errors), rel=0.1)

@@ -13,7 +13,8 @@ from experiments.run import main
 from experiments.settings import sweep
 from experiments.store import results as results_store
 from experiments.store.checkpoints import Checkpoints
-from experiments.studies.worst_case import WorstCase, search_until_settled
+from experiments.studies.searching import Task, search_until_settled
+from experiments.studies.worst_case import WorstCase
 from tests.commands import run
 from tests.tiers import exhaustive
 from uat_jax import Measure, targets, worst_case
@@ -110,7 +111,8 @@ def test_it_finds_the_peak_that_one_search_misses(tmp_path):
     (job,) = plan.plan(sweep.expand([*arguments, *target, f"output_dir={tmp_path}"]))
     params = Checkpoints(Path(__file__).with_name("force")).model(job.learner.shapes, None)
     space = job.study._space(job)
-    outcome = search_until_settled(job, params, space, 64, 300, None)
+    task = Task(job.problem, job.learner, space, 64, 300, job.config.eval.seed)
+    (outcome,) = search_until_settled(task, [params], [None])
     gap = jax.jit(lambda p: p.answer(job.learner.model(params)) - p.answer(job.problem.target))
     # 2.47 is the most that 22 other searches found, of up to twice the length.
     assert (np.linalg.norm(gap(outcome.probe)) > 0.9 * 2.47, outcome.settled) == (True, True)

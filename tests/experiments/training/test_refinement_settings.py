@@ -12,13 +12,13 @@ from experiments.settings.sweep import Search
 from experiments.training.refinement import (
     batches_for,
     layout_for,
+    start_names,
     stepper_for,
-    total_steps,
     validation_examples,
 )
 from tests.commands import TINY, run
-from uat_jax.refinement.schedule import PACES, legs
-from uat_jax.refinement.stepper import at_rest
+from uat_jax.refinement.schedule import method
+from uat_jax.refinement.stepper import Move, at_rest
 
 KEY = jax.random.key(0)
 
@@ -143,22 +143,43 @@ def test_contexts_of_another_problem_are_refused(tmp_path, capsys, arguments, me
     assert message in capsys.readouterr().err
 
 
-def test_the_legs_share_the_steps_and_a_baseline_gets_more_work_than_depth_4():
-    jobs = plan(sweep.expand(["+exp=causal", "seed=0", "model.depth=4"]))
-    work = {}
+def planned(*arguments):
+    return plan(sweep.expand(["+exp=causal", "seed=0", "model.depth=4", *arguments]))
+
+
+@pytest.mark.parametrize(("target", "steps"), [("standardize", 5000), ("whiten", 10000)])
+def test_new_starts_take_the_place_of_first_order_steps_in_every_model(target, steps):
+    jobs = planned(f"target={target}")
+    assert len(jobs) == 3
     for job in jobs:
-        parameters = job.learner.parameters
-        steps = sum(leg.steps for leg in legs(total_steps(job.config, parameters), range(5)))
-        assert steps == pytest.approx(total_steps(job.config, parameters), abs=5)
-        work[job.config.model["name"]] = steps * parameters
-    assert min(work["mlp"], work["deepsets"]) > 3 * work["transformer"]
+        assert (job.config.train.steps, job.config.refine.steps) == (0, steps)
+        assert start_names(job.config, job.learner) == list("01234")
 
 
-def test_precision_gives_each_depth_the_same_work():
+@pytest.mark.parametrize(
+    "setting",
+    ["refine=none", "train.loss=mae", "optimizer=adam", "train.batch_size=8", "refine.starts=0"],
+)
+def test_first_order_training_stays_where_it_is_needed_or_was_set(setting):
+    assert {job.config.train.steps for job in planned(setting)} == {5000}
+
+
+def test_a_refinement_needs_a_start():
+    with pytest.raises(InputError, match="leaves no start"):
+        planned("refine.first_order=false", "refine.starts=0")
+
+
+def test_precision_gives_each_depth_the_same_steps():
     jobs = plan(sweep.expand(["+exp=precision", "seed=0", "target=cdf", "refine=gauss_newton"]))
-    work = [total_steps(j.config, j.learner.parameters) * j.learner.parameters for j in jobs]
-    assert len(work) > 2
-    assert max(work) < 1.001 * min(work)
+    assert len(jobs) > 2
+    assert len({job.config.refine.steps for job in jobs}) == 1
+
+
+def test_the_budgets_factor_multiplies_both_stages():
+    arguments = "refine=gauss_newton", "refine.steps=30"
+    job = job_for(*arguments, "budget.factor=3")
+    assert (job.config.train.steps, job.config.refine.steps) == (60, 90)
+    assert job_for(*arguments, "budget.factor=1").name == job_for(*arguments).name != job.name
 
 
 def test_a_file_is_fitted_and_validated_on_separate_training_contexts(tmp_path):
@@ -169,7 +190,7 @@ def test_a_file_is_fitted_and_validated_on_separate_training_contexts(tmp_path):
     fitted, validated, reported = (
         set(np.unique(examples.mu.points))
         for examples in (
-            examples_of(job).draw(KEY, 0, None)[0],
+            examples_of(job).draw(KEY, 0, None, False)[0],
             validation_examples(job.config, job.problem),
             job.eval_sets[0].atoms,
         )
@@ -183,25 +204,28 @@ def test_training_returns_to_the_hardest_contexts():
         job_for("refine=gauss_newton", "data=generated", "refine.batch_size=128")
     )
     near = examples.layout.from_domain // 4
-    batches, places = examples.draw(KEY, 0, examples.first_hard(KEY))
+    batches, places = examples.draw(KEY, 0, examples.first_hard(KEY), True)
     assert np.abs(batches.mu.points).max() <= 1
 
     def in_the_corner(batches):
-        return np.asarray(batches.x[..., 0, 0]) < -0.9
+        return np.asarray(batches.mu.points[..., 0, 0]) < -0.9
 
     hard = examples.hardest(places, in_the_corner(batches).astype(float))
     assert in_the_corner(batches)[:, :near].mean() < 0.3
-    assert in_the_corner(examples.draw(KEY, 100, hard)[0])[:, :near].mean() > 0.7
+    assert in_the_corner(examples.draw(KEY, 100, hard, True)[0])[:, :near].mean() > 0.7
+    assert in_the_corner(examples.draw(KEY, 100, hard, False)[0])[:, :near].mean() < 0.3
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_steps_lower_for_accelerators(platform):
     job = job_for("refine=gauss_newton", "masked=true")
-    stepper, batches = stepper_for(job.learner), examples_of(job).draw(KEY, 0, None)[0]
+    stepper, batches = stepper_for(job.learner), examples_of(job).draw(KEY, 0, None, False)[0]
     state = at_rest(stepper.position(nnx.state(job.learner.untrained(0))))
     with jax.enable_x64(True):
         export = jax.export.export(jax.jit(stepper.scan.__wrapped__), platforms=[platform])
-        module = export(state, batches, PACES["bold"], 0, 2, 2).mlir_module()
+        module = export(
+            Move(state, batches, method(False).paces["bold"], True, 0, 2, 2)
+        ).mlir_module()
     products = [line for line in module.splitlines() if "stablehlo.dot_general" in line]
     assert products
     assert all("HIGHEST" in line for line in products)
