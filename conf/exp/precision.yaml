@@ -21,7 +21,7 @@ train:
 refine:
   steps: 7000
   grow_from: 4
-  domain_below: null  # The worst error is what counts here.
+  domain_below: 0.02  # The worst error is what counts here, and cdf stays above the default.
 
 eval:
   sizes: [32]

@@ -247,8 +247,8 @@ def _take_over(job: Job) -> None:
                 continue
             if other.refinement_checkpoints.last_step():
                 print(
-                    f"note: an earlier release left {other.path.name} unfinished. To go on from its "
-                    f"best weights, set train.init={other.path} refine.first_order=false."
+                    f"note: an earlier release left {other.path.name} unfinished. To go on from "
+                    f"its best weights, set train.init={other.path} refine.first_order=false."
                 )
             elif identity.run_name(identity.unrefined(settings)) == unrefined:
                 run.checkpoints.adopt(other.checkpoints)
