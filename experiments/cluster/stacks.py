@@ -14,6 +14,7 @@ from ..jobs import execute, status
 from ..jobs.execute import Logger
 from ..jobs.job import Job
 from ..jobs.progress import Display
+from ..jobs.takeover import take_over
 from ..jobs.tracking import track
 from ..system.compilation import one_blas_thread
 from ..training import stacked
@@ -48,6 +49,8 @@ def run_stack(jobs: Sequence[Job], titles: Mapping[str, str], display: Display) 
             for job in loggers:
                 status.clear_failure(job)
                 execute.write_manifest(job, stack=len(loggers))
+            for job in those(execute.needs_refinement):
+                take_over(job)
             if runs := those(execute.needs_first_order):
                 failures = _train(runs)
             if runs := those(execute.needs_refinement):

@@ -17,7 +17,6 @@ from uat_jax.maps import Example
 
 from ..errors import InputError, RunError, describe, warn
 from ..jobs import status
-from ..migrations import is_first_refinement
 from ..settings import identity
 from ..settings.identity import OTHER_DATA
 from ..store.checkpoints import Checkpoints
@@ -31,9 +30,10 @@ from ..training.first_order import FirstOrder
 from ..training.loop import Curve, solve, trained_params
 from ..training.problem import numerics
 from ..training.processes import on_leader
-from ..training.refinement import Refinement, Stack, lanes
+from ..training.refinement import GaussNewton, Refinement, lanes
 from .job import Job
 from .progress import Display, Meter
+from .takeover import take_over
 from .tracking import Tracker, track, unsent
 
 
@@ -48,7 +48,7 @@ def execute(job: Job, title: str, display: Display) -> str | None:
             if not on_leader(lambda: job.done):  # by another process, while this one waited
                 params = trained(job, Logger(title, display, tracker))
                 if job.shallower and on_leader(job.run.is_copy):
-                    _copy_evaluations(job, job.shallower, title, display)
+                    _copy_evaluations(job, params, job.shallower, title, display)
                 _evaluate(job, params)
             tracker.results()
     except Exception as error:
@@ -87,8 +87,10 @@ def trained(job: Job, logger: Logger) -> Any:
     return _train_and_save(job, logger)
 
 
-def _copy_evaluations(job: Job, original: Job, title: str, display: Display) -> None:
+def _copy_evaluations(job: Job, params: Any, original: Job, title: str, display: Display) -> None:
     """A copy is the same map, so measuring it again would cost time and add only noise."""
+    if not (on_leader(lambda: original.run.finished) and _holds(params, original)):
+        return
     execute(original, f"{title}, its start {original.run.path.name}", display)
     for name, settings in job.evaluations.items():
         applies = job.study.sees_only_the_map or "study.name" not in settings
@@ -96,6 +98,13 @@ def _copy_evaluations(job: Job, original: Job, title: str, display: Display) -> 
             evaluation = on_leader(partial(original.run.evaluation, name))
             if not on_leader(partial(job.run.has_evaluation, name)):
                 on_leader(partial(job.run.save_evaluation, name, evaluation))
+
+
+def _holds(params: Any, original: Job) -> bool:
+    """Whether they hold that run's weights, which may have been trained again since."""
+    own = dict(jax.tree.leaves_with_path(params))
+    theirs = jax.tree.leaves_with_path(trained_params(original.run, original.learner.shapes))
+    return all(np.array_equal(own.get(path, ()), leaf) for path, leaf in theirs)
 
 
 def _evaluate(job: Job, params: Any) -> None:
@@ -219,8 +228,9 @@ def refine(loggers: Mapping[Job, Logger]) -> list[Refinement]:
             logger.tracker.curve(partial(curve_table, refinement.curve))
             meter = logger.meter(job, "refinement step", refinement.refiner.steps, 1 / len(loggers))
             refinement.report = partial(report, logger.tracker, held.enter_context(meter))
-        stack = Stack(refinements, lanes(job.config, job.learner))
-        solve(stack, job.config.train.checkpoint_seconds)
+        first = next(iter(loggers))
+        solver = GaussNewton(refinements, lanes(first.config, first.learner))
+        solve(solver, first.config.train.checkpoint_seconds)
     return refinements
 
 
@@ -230,28 +240,11 @@ def _begin_refinement(job: Job, logger: Logger) -> Refinement:
     if refinement.resume():
         return refinement
     shallow, shallow_seconds = _to_grow(job.shallower, logger) if job.shallower else (None, 0.0)
-    on_leader(partial(_take_over, job))
+    on_leader(partial(take_over, job))
     params, curve, seconds = _unrefined(job) or (*_first_order(job, logger), 0.0)
     with stopping.held():
         refinement.begin(params, curve, seconds + shallow_seconds, shallow)
     return refinement
-
-
-def _take_over(job: Job) -> None:
-    """Looks for the same run under the first version of refinement, which no command can finish."""
-    run, unrefined = job.run, identity.run_name(identity.unrefined(job.settings))
-    for other in map(RunDir, run.path.parent.glob(f"{run.path.name.rpartition('-')[0]}-*")):
-        with suppress(InputError):  # A damaged one only costs training again.
-            settings = other.manifest().get("settings", {})
-            if not is_first_refinement(settings) or other.finished:
-                continue
-            if other.refinement_checkpoints.last_step():
-                print(
-                    f"note: an earlier release left {other.path.name} unfinished. To go on from "
-                    f"its best weights, set train.init={other.path} refine.first_order=false."
-                )
-            elif identity.run_name(identity.unrefined(settings)) == unrefined:
-                run.checkpoints.adopt(other.checkpoints)
 
 
 def _to_grow(parent: Job, logger: Logger) -> tuple[Any, float]:

@@ -142,6 +142,12 @@ class Study:
     def __init__(self) -> None:
         pass
 
+    def __init_subclass__(cls) -> None:
+        """What a parent says of its own `measure` need not hold for another."""
+        for flag in ("sees_only_the_map", "stacks"):
+            if "measure" in vars(cls) and flag not in vars(cls):
+                setattr(cls, flag, False)
+
     def check(self, job: Job) -> None:
         """Raises an InputError, before anything trains, for a job that cannot be measured."""
 

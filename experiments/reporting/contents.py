@@ -210,7 +210,8 @@ def _training(run: RunDir) -> pd.DataFrame:
 
 def _refinement(run: RunDir) -> pd.DataFrame:
     log = run.refinement()
-    return pd.DataFrame({"step": log.step, "value": log.validation.cummin()})[log.step > 0]
+    curve = pd.DataFrame({"step": log.step, "value": log.validation.cummin()})
+    return curve.drop_duplicates("step", keep="last")  # Every start has a row at step 0.
 
 
 def _to_the_last_step(curves: pd.DataFrame) -> pd.DataFrame:

@@ -232,6 +232,8 @@ class Config(_Section):
 
     def without_default_refinement(self, reason: str) -> "Config":
         """`reason` ends in its remedy, as in "a model is too large. Lower its size"."""
+        if self.refines_by_default and not self.train.steps and self.train.init != "compiled":
+            raise InputError(f"Nothing would train: train.steps is 0, and {reason} to refine it.")
         changes = {"refine": Refine(), "not_refined": reason}
         return self.model_copy(update=changes) if self.refines_by_default else self
 

@@ -259,10 +259,26 @@ class _Sweep:
         for section in (train, refine):
             if factor > 1 and section.get("steps"):
                 section["steps"] = factor * int(section["steps"])
-        is_tuned = any(key.startswith(("optimizer", "train.batch_size")) for key in self.typed_keys)
-        if is_tuned and refine.get("first_order") == "auto":
-            refine["first_order"] = True
+        if refine.get("first_order", True) is not True and self._sets_first_order(settings):
+            if refine["first_order"] == "auto":
+                refine["first_order"] = True
+            elif settings["optimizer"] != self._default_optimizer():
+                self._warn("refine.first_order=false leaves the optimizer unused.")
         return settings | {"train": train, "refine": refine}
+
+    def _sets_first_order(self, settings: dict[str, Any]) -> bool:
+        """Whether the user has chosen or compares something that only first-order training has."""
+        swept = _keys(o for o in self.arguments if o.is_sweep_override())
+        is_typed = "train.batch_size" in self.typed_keys or "train.steps" in swept
+        return is_typed or settings["optimizer"] != self._default_optimizer()
+
+    @cached
+    def _default_optimizer(self) -> dict[str, Any]:
+        return self._resolve([])["optimizer"]
+
+    @cached
+    def _warn(self, text: str) -> None:
+        warn(text)
 
     def _model_and_baselines(self, settings: dict[str, Any]) -> Iterator[Config]:
         require_settings(_selected_keys_of_no_section(settings), flatten(settings))

@@ -51,7 +51,6 @@ class Depth(WorstCase):
         "train.steps",
         "refine.",
     )
-    sees_only_the_map = stacks = False  # A certificate reads the weights.
 
     def measure(self, job: Job, params: Any) -> Findings:
         is_as_compiled = job.config.train.init == "compiled" and not job.config.refines

@@ -16,7 +16,7 @@ from uat_jax.functional import arrays_of
 from uat_jax.maps import Example
 from uat_jax.refinement import grow, schedule, spread
 from uat_jax.refinement.batches import Batches, Layout
-from uat_jax.refinement.refiner import Refiner
+from uat_jax.refinement.refiner import Progress, Refiner
 from uat_jax.refinement.stepper import Stepper
 
 from ..errors import InputError
@@ -36,10 +36,11 @@ _DOMAIN_SHARE, _DOMAIN_TOKENS = 0.75, 8
 _FREE_QUERIES = 2  # of a context, under queries=domain. Each costs as much as an atom.
 _MOST_FULL_TOKENS = 64
 _MOST_LANES = 64
+_LANE_BYTES = 2**29  # for a lane's batches and activations, which are both held to a fixed size
 
 
 class Refinement:
-    """One run's refinement, which a `Stack` advances after `begin` or `resume`.
+    """One run's refinement, which `GaussNewton` advances after `begin` or `resume`.
 
     Attributes:
         curve, borrowed_seconds: Those of first-order training. The seconds count only if another
@@ -84,7 +85,7 @@ class Refinement:
             params if name == schedule.TRAINED else self._new_start(name, shallow)
             for name in self.refiner.starts
         ]
-        self.progress = self.refiner.init(starts)
+        self.adopt(self.refiner.init(starts))
         processes.on_leader(self.save)
 
     def resume(self) -> bool:
@@ -109,6 +110,10 @@ class Refinement:
     def is_finished(self) -> bool:
         return self.refiner.is_finished(self.progress)
 
+    def adopt(self, progress: Progress) -> None:
+        """All processes take the leader's, or their rounding could end their legs apart."""
+        self.progress: Progress = processes.on_leader(lambda: jax.device_get(progress))
+
     def save(self) -> None:
         # A checkpoint is named by the length of its curve, which cannot be empty.
         steps = np.zeros((max(1, self.log().step.iloc[-1]), 1), bool)
@@ -129,7 +134,7 @@ class Refinement:
         return arrays_of(grow(shallow, model) if name == schedule.GROWN else model)
 
 
-class Stack:
+class GaussNewton:
     """A `Solver` of one refinement, or of several of one learner. `lanes` starts move at once."""
 
     def __init__(self, refinements: Sequence[Refinement], lanes: int) -> None:
@@ -152,7 +157,7 @@ class Stack:
         moves = [move for plan in plans.values() for move in plan.moves.values()]
         moved = iter(live[0].refiner.stepper.advance(moves, self._lanes))
         for one, plan in plans.items():
-            one.progress = one.refiner.record(one.progress, plan, [next(moved) for _ in plan.moves])
+            one.adopt(one.refiner.record(one.progress, plan, [next(moved) for _ in plan.moves]))
             one.report(one.log())
 
     def save(self) -> None:
@@ -176,7 +181,10 @@ def lanes(config: Config, learner: Learner) -> int:
     """How many starts take their steps as one program."""
     if not config.cluster.stacks_on(jax.default_backend()):
         return 1
-    return max(1, min(_MOST_LANES, machine.device_bytes() // (4 * step_bytes(config, learner))))
+    return max(
+        1,
+        min(_MOST_LANES, machine.device_bytes() // (4 * step_bytes(config, learner) + _LANE_BYTES)),
+    )
 
 
 def step_bytes(config: Config, learner: Learner) -> int:

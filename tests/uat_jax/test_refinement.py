@@ -127,7 +127,20 @@ def test_the_best_starts_go_on_and_one_that_stalls_turns_cautious():
     ],
 )
 def test_a_refinement_ends_early_only_on_evidence(steps, errors, has_ended):
-    assert schedule.has_ended(schedule.legs(steps, 1), np.array(errors)[:, None], 1e-7) == has_ended
+    assert (
+        schedule.has_ended(schedule.legs(steps, 1), ["0"], np.array(errors)[:, None], 1e-7)
+        == has_ended
+    )
+
+
+def test_a_grown_model_that_is_stuck_tries_every_pace():
+    legs, errors = schedule.legs(5000, 1), np.ones((3, 1))
+    assert not schedule.has_ended(legs, ["grown"], errors, 1e-7)
+    assert [leg[0] for leg in schedule.entrants(legs, ["grown"], errors)] == [
+        "fine",
+        "bold",
+        "cautious",
+    ]
 
 
 def test_weight_decay_finds_the_least_norm_among_exact_fits(x64):

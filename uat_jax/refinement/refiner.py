@@ -108,8 +108,12 @@ class Refiner:
         return Progress(at_rest(positions), positions, hard, errors, worst)
 
     def is_finished(self, progress: Progress) -> bool:
-        is_between_legs = progress.scans_taken in self._scans_before_leg
-        return is_between_legs and schedule.has_ended(self._legs, self._by_leg(progress), self._eps)
+        if progress.scans_taken not in self._scans_before_leg:
+            return False
+        by_leg = self._by_leg(progress)
+        # A leg may reach rounding in the mean before any has attended to the worst error.
+        owes_domain = self._batches.layout.from_domain > 0 and not self._uses_domain(by_leg[-2:][0])
+        return schedule.has_ended(self._legs, self.starts, by_leg, 0 if owes_domain else self._eps)
 
     def step(self, progress: Progress) -> Progress:
         """Takes the steps up to the next validation, and validates."""
@@ -118,7 +122,7 @@ class Refiner:
 
     def plan(self, progress: Progress) -> Plan:
         scan, by_leg = self._scans[progress.scans_taken], self._by_leg(progress)
-        uses_domain = bool(by_leg[-1].min() <= self._domain_below)
+        uses_domain = self._uses_domain(by_leg[-1])
         paces = schedule.entrants(self._legs, self.starts, by_leg)[-1]
         if self._full_batches and not uses_domain and schedule.CAUTIOUS in paces.values():
             batches, places = self._full_batches.draw(self._key, scan.done, None, False)
@@ -176,6 +180,10 @@ class Refiner:
                 rows.append((step, scan.leg + 1, self.starts[start], pace, errors[start]))
         columns = "step", "leg", "start", "pace", "validation"
         return [dict(zip(columns, row, strict=True)) for row in rows]
+
+    def _uses_domain(self, errors: Float[np.ndarray, " starts"]) -> bool:
+        """Whether a leg that begins at these errors does."""
+        return bool(errors.min() <= self._domain_below)
 
     def _by_leg(self, progress: Progress) -> Float[np.ndarray, "legs starts"]:
         """Each start's least error before each leg so far."""

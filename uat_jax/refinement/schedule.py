@@ -92,28 +92,34 @@ def entrants(
     """
     found: list[dict[int, str]] = []
     for index, (leg, now) in enumerate(zip(legs, errors, strict=False)):
-        last = found[-1] if found else dict.fromkeys(range(len(now)), CAUTIOUS)
+        last = found[-1] if found else dict.fromkeys(range(len(now)), "")
         paces = {}
         for start in sorted(sorted(last, key=now.__getitem__)[: leg.starts]):
-            # Trained weights may lie near a minimum, which bold steps would leave.
-            is_as_trained = index == 0 and names[start] in (TRAINED, GROWN)
-            paces[start] = FINE if is_as_trained or now[start] < _FINE_BELOW else BOLD
-            if last[start] != CAUTIOUS and _has_stalled(errors[index - 1, start], now[start]):
+            usual = FINE if now[start] < _FINE_BELOW else BOLD
+            if index == 0:  # Trained weights may lie near a minimum, which bold steps would leave.
+                paces[start] = FINE if names[start] in (TRAINED, GROWN) else usual
+            elif last[start] == usual and _has_stalled(errors[index - 1, start], now[start]):
                 paces[start] = CAUTIOUS
+            else:
+                paces[start] = usual
         found.append(paces)
     return found
 
 
-def has_ended(legs: Sequence[Leg], errors: Float[np.ndarray, "legs starts"], eps: float) -> bool:
-    """Whether no leg is left, the error is at rounding, or two legs have gained nothing.
+def has_ended(
+    legs: Sequence[Leg], names: Sequence[str], errors: Float[np.ndarray, "legs starts"], eps: float
+) -> bool:
+    """Whether no leg is left, the error is at rounding, or two paces have gained nothing.
 
     `errors` are as in `entrants`, and `eps` is that of the model's float type.
     """
     taken = len(errors) - 1
     if taken == len(legs) or errors[-1].min() < ROUNDING * eps:
         return True
-    is_long = taken >= 2 and legs[taken - 2].steps >= LONG_LEG
-    return is_long and bool(_has_stalled(errors[-3:-1], errors[-2:]).all())
+    if taken < 2 or legs[taken - 2].steps < LONG_LEG:
+        return False
+    was_cautious = any(CAUTIOUS in leg.values() for leg in entrants(legs, names, errors[:-1])[-2:])
+    return was_cautious and bool(_has_stalled(errors[-3:-1], errors[-2:]).all())
 
 
 def _has_stalled(before: np.ndarray, after: np.ndarray) -> np.ndarray:

@@ -185,3 +185,12 @@ def test_a_new_version_measures_again_and_tables_show_only_the_newest(
     assert list(worst_errors()) == list(old)
     summary = pd.read_csv(tmp_path / "summary.csv")
     assert summary.seeds[summary.metric == "worst_error"].tolist() == [2]
+
+
+def test_a_subclass_with_its_own_measure_is_never_bypassed():
+    class Own(WorstCase):
+        def measure(self, job, params):
+            raise NotImplementedError
+
+    assert (WorstCase.stacks, WorstCase.sees_only_the_map) == (True, True)
+    assert (Own.stacks, Own.sees_only_the_map) == (False, False)

@@ -183,7 +183,7 @@ def test_stacked_seeds_starts_and_searches_agree_with_lone_ones(tmp_path, monkey
     monkeypatch.setattr("experiments.studies.worst_case.WorstCase.measure", None)
     monkeypatch.setattr("uat_jax.refinement.stepper.Stepper._advance_alone", None)
     stacked = run(tmp_path / "stacked", *arguments, "cluster.stack=2")
-    assert "warning" not in capsys.readouterr().err
+    assert "alone" not in capsys.readouterr().err
     assert list(stacked.metric) == list(alone.metric)
     np.testing.assert_allclose(stacked.value, alone.value, rtol=0.02)
     for path in (tmp_path / "stacked" / "runs").iterdir():

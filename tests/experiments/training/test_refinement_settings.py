@@ -164,6 +164,16 @@ def test_first_order_training_stays_where_it_is_needed_or_was_set(setting):
     assert {job.config.train.steps for job in planned(setting)} == {5000}
 
 
+def test_a_sweep_of_steps_keeps_them_as_its_axis():
+    assert {job.config.train.steps for job in planned("train.steps=10,20")} == {10, 20}
+
+
+def test_a_run_that_would_not_train_is_refused():
+    steps = "refine.first_order=false", "train.steps=0", "refine.steps=10"
+    with pytest.raises(InputError, match="Nothing would train"):
+        planned(*steps, "refine.max_parameters=10")
+
+
 def test_a_refinement_needs_a_start():
     with pytest.raises(InputError, match="leaves no start"):
         planned("refine.first_order=false", "refine.starts=0")
