@@ -53,6 +53,7 @@ class Refinement:
     ) -> None:
         self._config, self._learner, self._checkpoints = config, learner, checkpoints
         self.curve, self.borrowed_seconds = np.zeros((config.train.steps, 2)), np.zeros(())
+        self.progress: Progress
         self.report: Callable[[pd.DataFrame], None] = lambda log: None
         layout = layout_for(config, problem, learner)
         tokens = config.refine.tokens or min(config.train.tokens, _MOST_FULL_TOKENS)
@@ -112,7 +113,7 @@ class Refinement:
 
     def adopt(self, progress: Progress) -> None:
         """All processes take the leader's, or their rounding could end their legs apart."""
-        self.progress: Progress = processes.on_leader(lambda: jax.device_get(progress))
+        self.progress = processes.on_leader(lambda: jax.device_get(progress))
 
     def save(self) -> None:
         # A checkpoint is named by the length of its curve, which cannot be empty.
