@@ -3,16 +3,18 @@
     .venv/bin/pip install torch optimistix
     taskset -c 0 .venv/bin/python scripts/benchmark_refinement.py [step] [solvers]
 
-`step` times a step of masked models of depth 4. Its floor is the time of all its matrix products,
-each timed alone. `at peak` is their arithmetic at the speed of a large product.
+`step` times a step of masked models of depth 4. Its floor is the time that the arithmetic of all
+its matrix products would take at the speed of one large product.
 
 `solvers` fits causal `standardize` at depth 4, with 8 tokens, from one set of `spread` weights. A
 time is that to the first iterate whose relative RMSE on unseen contexts is below the error, without
 compilation and validation. Each solver has `--seconds`. Ours draws its own batches, on the clock.
-Adam gets fresh batches for free, and the other two get fixed contexts and float64.
+Adam gets fresh batches for free, and its rate falls to 0 over the time. The other two get float64
+and fixed contexts: 256 for Levenberg–Marquardt, and 512 for L-BFGS.
 """
 
 import argparse
+import itertools
 import math
 import time
 from collections.abc import Callable, Generator, Iterator
@@ -72,13 +74,6 @@ def products(jaxpr: Any, branch: int) -> Iterator[Any]:
                 yield from products(inner, branch)
 
 
-def product_seconds(equation: Any) -> float:
-    """Less the time of a call that does nothing."""
-    operands = [jnp.ones(v.aval.shape, v.aval.dtype) for v in equation.invars]
-    product = jit(partial(equation.primitive.bind, **equation.params))
-    return max(0, fastest(product, *operands) - fastest(jit(jnp.negative), jnp.ones(1)))
-
-
 def peak_seconds(equation: Any, seconds_per_product: dict[str, float]) -> float:
     left, (summed, _) = equation.invars[0].aval, equation.params["dimension_numbers"][0]
     count = equation.outvars[0].aval.size * math.prod(left.shape[axis] for axis in summed)
@@ -86,8 +81,8 @@ def peak_seconds(equation: Any, seconds_per_product: dict[str, float]) -> float:
 
 
 def step_table() -> None:
-    print("| target | parameters | pace | step: ms | floor | ratio | at peak | ratio |")
-    print("|---" * 8 + "|")
+    print("| target | parameters | pace | step: ms | floor: ms | ratio |")
+    print("|---" * 6 + "|")
     with jax.enable_x64(True):
         squares = {name: jnp.ones((1024, 1024), name) for name in ("float32", "float64")}
         rates = {name: fastest(jit(jnp.matmul), a, a) / 1024**3 for name, a in squares.items()}
@@ -101,12 +96,9 @@ def step_table() -> None:
             move = Move(state, batches, method.paces[pace], is_bold, 0, layout.steps, 1000)
             step = fastest(stepper.advance, [move]) / layout.steps
             with jax.enable_x64(True):
-                found = list(products(stepper.scan.trace(move).jaxpr.jaxpr, is_bold))
-                floors = (
-                    sum(map(product_seconds, found)),
-                    sum(peak_seconds(e, rates) for e in found),
-                )
-            cells = " | ".join(f"{1e3 * floor:.2f} | {step / floor:.1f}" for floor in floors)
+                found = products(stepper.scan.trace(move).jaxpr.jaxpr, is_bold)
+            floor = sum(peak_seconds(equation, rates) for equation in found)
+            cells = f"{1e3 * floor:.2f} | {step / floor:.1f}"
             sizes = f"`{target}` | {job.learner.parameters:,}"
             print(f"| {sizes} | `{pace}` | {1e3 * step:.2f} | {cells} |", flush=True)
 
@@ -146,6 +138,7 @@ def ours(job: Job, unseen: Example) -> Trace:
 
 
 def levenberg_marquardt(job: Job, unseen: Example) -> Trace:
+    import equinox
     import lineax
     import optimistix
 
@@ -155,26 +148,30 @@ def levenberg_marquardt(job: Job, unseen: Example) -> Trace:
         )
         return jnp.sqrt(batch.share)[..., None] * errors, None
 
-    solver = optimistix.LevenbergMarquardt(1e-14, 1e-14, linear_solver=lineax.QR())
+    solver = optimistix.LevenbergMarquardt(
+        1e-14, 1e-14, linear_solver=lineax.Normal(lineax.Cholesky())
+    )
     batch, params = contexts(job, 0, 8), arrays_of(start_of(job))
     with jax.enable_x64(True):
         batch, params = in_float64((batch, params))
         shapes, tags = jax.eval_shape(residuals, params, batch), frozenset()
         state = solver.init(residuals, params, batch, {}, *shapes, tags)
-        step = jax.jit(lambda y, state: solver.step(residuals, y, batch, {}, state, tags)[:2])
+        step = equinox.filter_jit(
+            lambda y, state: solver.step(residuals, y, batch, {}, state, tags)[:2]
+        )
         step(*step(params, state))
         while True:
             seconds, (params, state) = timed(step, params, state)
             yield seconds, rel_rmse(job.learner.predict(params, in_float64(unseen)), unseen)
 
 
-def pytorch(job: Job, unseen: Example, name: str) -> Trace:
+def pytorch(job: Job, unseen: Example, name: str, most_seconds: float) -> Trace:
     import torch
     from benchmark_training import TorchTransformer, as_tensors
 
     torch.set_num_threads(1)
     dtype = torch.float32 if name == "Adam" else torch.float64
-    model, steps = TorchTransformer(start_of(job)).to(dtype), 20_000
+    model, spent = TorchTransformer(start_of(job)).to(dtype), 0.0
     optimizer: Any = torch.optim.Adam(model.parameters(), betas=(0.9, 0.99), fused=True)
     if name != "Adam":
         tolerances = {"tolerance_grad": 0, "tolerance_change": 0}
@@ -193,19 +190,22 @@ def pytorch(job: Job, unseen: Example, name: str) -> Trace:
 
     def adam_steps(first: int, batches: list[Any]) -> None:
         for i in range(100):
-            optimizer.param_groups[0]["lr"] = 1e-2 * min((first + i) / 200, 1 - (first + i) / steps)
+            optimizer.param_groups[0]["lr"] = 1e-2 * min(
+                (first + i) / 200, 1 - spent / most_seconds
+            )
             loss(*map(itemgetter(i), batches))
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
             optimizer.step()
 
     fixed = tensors(contexts(job, 0, 16))
-    for first in range(0, steps, 100):
+    for first in itertools.count(0, 100):
         if name == "Adam":
             seconds = timed(
                 adam_steps, first, tensors(job.problem.batches(job.config, first, 100))
             )[0]
         else:
             seconds = timed(lambda: float(optimizer.step(partial(loss, *fixed)).detach()))[0]
+        spent += seconds
         with torch.no_grad():
             error = rel_rmse(model(*tensors(unseen)[:2]).numpy(), unseen)
         yield seconds, error
@@ -217,8 +217,8 @@ def solver_table(most_seconds: float) -> None:
     solvers = {
         "uat-jax": ours(job, unseen),
         "optimistix, Levenberg–Marquardt": levenberg_marquardt(job, unseen),
-        "PyTorch, Adam": pytorch(job, unseen, "Adam"),
-        "PyTorch, L-BFGS": pytorch(job, unseen, "L-BFGS"),
+        "PyTorch, Adam": pytorch(job, unseen, "Adam", most_seconds),
+        "PyTorch, L-BFGS": pytorch(job, unseen, "L-BFGS", most_seconds),
     }
     print(f"| solver | s to {' | '.join(f'{e:.0e}' for e in ERRORS)} | least error | in s |")
     print("|---" * (3 + len(ERRORS)) + "|")
@@ -237,7 +237,7 @@ def solver_table(most_seconds: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("tables", nargs="*", default=["step", "solvers"])
-    parser.add_argument("--seconds", type=float, default=45)
+    parser.add_argument("--seconds", type=float, default=30)
     options = parser.parse_args()
     jax.config.update("jax_platforms", "cpu")
     with one_blas_thread():
