@@ -16,6 +16,8 @@ OFF = {
     "train.parts": 1,
     "refine.name": "none",
 }
+# Keys that a stored run may hold, and that no command takes any more.
+REMOVED = "refine.baseline_parameters", "refine.reference_parameters"
 # Arguments that a constructor gained later. At their defaults they stay out of the settings.
 ADDED_ARGUMENTS = {
     "uat_jax.transformer.MeasureTransformer": (

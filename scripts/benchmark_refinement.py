@@ -27,6 +27,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.extend.core import jaxprs_in_params
+from jax.flatten_util import ravel_pytree
 
 from experiments.jobs.job import Job
 from experiments.jobs.plan import plan
@@ -37,7 +38,7 @@ from uat_jax.arrays import jit
 from uat_jax.functional import arrays_of
 from uat_jax.maps import Example
 from uat_jax.refinement import schedule, spread
-from uat_jax.refinement.gauss_newton import in_float64
+from uat_jax.refinement.gauss_newton import in_float64, linearize
 from uat_jax.refinement.refiner import Refiner
 from uat_jax.refinement.stepper import Move, at_rest
 
@@ -142,27 +143,39 @@ def levenberg_marquardt(job: Job, unseen: Example) -> Trace:
     import lineax
     import optimistix
 
-    def residuals(params: Any, batch: Example) -> Any:
-        errors = (
-            jax.vmap(lambda example: example.answer(job.learner.model(params)))(batch) - batch.y
-        )
-        return jnp.sqrt(batch.share)[..., None] * errors, None
+    def of_context(params: Any, example: Example) -> Any:
+        errors = example.answer(job.learner.model(params)) - example.y
+        return jnp.sqrt(example.share)[:, None] * errors
+
+    # Its own Jacobian would take all contexts through the model for each parameter.
+    @jax.custom_jvp
+    def residuals(position: Any) -> Any:
+        return jax.vmap(partial(of_context, unravel(position)))(batch).ravel()
+
+    @residuals.defjvp
+    def by_context(primals: Any, tangents: Any) -> Any:
+        r, jacobian = linearize(of_context, unravel(primals[0]), batch)
+        return r.ravel(), jacobian @ tangents[0]
+
+    def problem(position: Any, _: None) -> Any:
+        return residuals(position), None
 
     solver = optimistix.LevenbergMarquardt(
         1e-14, 1e-14, linear_solver=lineax.Normal(lineax.Cholesky())
     )
     batch, params = contexts(job, 0, 8), arrays_of(start_of(job))
     with jax.enable_x64(True):
-        batch, params = in_float64((batch, params))
-        shapes, tags = jax.eval_shape(residuals, params, batch), frozenset()
-        state = solver.init(residuals, params, batch, {}, *shapes, tags)
+        batch, (position, unravel) = in_float64(batch), ravel_pytree(in_float64(params))
+        shapes, tags = jax.eval_shape(problem, position, None), frozenset()
+        state = solver.init(problem, position, None, {}, *shapes, tags)
         step = equinox.filter_jit(
-            lambda y, state: solver.step(residuals, y, batch, {}, state, tags)[:2]
+            lambda y, state: solver.step(problem, y, None, {}, state, tags)[:2]
         )
-        step(*step(params, state))
+        step(*step(position, state))
         while True:
-            seconds, (params, state) = timed(step, params, state)
-            yield seconds, rel_rmse(job.learner.predict(params, in_float64(unseen)), unseen)
+            seconds, (position, state) = timed(step, position, state)
+            answers = job.learner.predict(unravel(position), in_float64(unseen))
+            yield seconds, rel_rmse(answers, unseen)
 
 
 def pytorch(job: Job, unseen: Example, name: str, most_seconds: float) -> Trace:

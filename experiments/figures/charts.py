@@ -75,6 +75,8 @@ def exhibits(name: str, table: pd.DataFrame, chart: Chart) -> list[Exhibit]:
         if not table.budget.any():
             table = table.drop(columns="budget")
             said += " Sweep budget.factor to see whether longer training moves it."
+        else:
+            said += " budget says whether the last step up in the budget changed the exponent."
         if noted(points, COPY).any():
             said += " No fit holds a copy of a shallower model."
         found.append(Exhibit(chart.rates, said, table))

@@ -47,7 +47,8 @@ def exhibits(records: Sequence[Record]) -> Iterator[Exhibit]:
         caption = (
             "Each point's median error at each budget. gain is the factor by which the last step "
             "up in the budget lowered it. The point has stopped if that changed it by less than "
-            f"{_LEAST_CHANGE - 1:.0%}, though it may still sit in a local minimum."
+            f"{_LEAST_CHANGE - 1:.0%} in every metric. Its limit is then the size, or a local "
+            "minimum."
         )
         yield Exhibit(gains, caption, _gains(points[points.n.isin(sizes)]))
 
@@ -64,4 +65,7 @@ def _gains(points: pd.DataFrame) -> pd.DataFrame:
         row = dict(zip(keys, values, strict=True)) | {f"×{k}": e for k, e in medians.items()}
         rows.append(row | {"gain": gain, "status": "unknown" if np.isnan(gain) else status})
     table = pd.DataFrame(rows)
+    # A worst error can stand still by chance while the same models are still learning.
+    points = [table[key] for key in keys if key != "metric"]
+    table.loc[(table.status == "moving").groupby(points).transform("any"), "status"] = "moving"
     return table[[*table.columns.drop(["gain", "status"]), "gain", "status"]]

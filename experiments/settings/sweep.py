@@ -18,6 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from ..errors import InputError, choices, warn
+from ..migrations import REMOVED
 from ..system.caching import cached
 from ..system.files import require_local
 from .chart import OTHER_COLUMNS, column_of
@@ -118,6 +119,8 @@ class _Sweep:
         self._resolved: dict[str, Any] = {}  # OmegaConf's cache, so that ${now:…} is one moment
 
     def configs(self) -> list[Config]:
+        for key in self.typed_keys.intersection(REMOVED):
+            raise InputError(f"{key} is gone, since all models get the same steps. Leave it out.")
         check_run_count(count(self.arguments))
         combinations = product(self.arguments)
         check_run_count(len(combinations) * self._run_count(combinations[0]))

@@ -276,8 +276,8 @@ class View:
         trained, judged = self.common("queries"), self.common("eval.queries")
         parts = [f"trained {where[trained]}"] if trained else []
         if trained == "atoms" and any(job.settings.get("refine.domain_share") for job in self.jobs):
-            once = any(job.settings.get("refine.domain_below") for job in self.jobs)
-            parts.append(f"refined {where['domain']}" + " once precise" * once)
+            below = max(job.settings.get("refine.domain_below") or 0 for job in self.jobs)
+            parts.append(f"{where['domain']} too" + f" below an error of {below:g}" * bool(below))
         if judged and judged != trained:
             parts.append(f"judged {where[judged]}")
         details = join(*parts, self.variant.without("queries", "eval.queries", "target.name").words)

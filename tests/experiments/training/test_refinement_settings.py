@@ -174,6 +174,11 @@ def test_a_run_that_would_not_train_is_refused():
         planned(*steps, "refine.max_parameters=10")
 
 
+def test_a_removed_key_says_what_to_do():
+    with pytest.raises(InputError, match=r"is gone.*Leave it out"):
+        planned("refine.reference_parameters=1000")
+
+
 def test_a_refinement_needs_a_start():
     with pytest.raises(InputError, match="leaves no start"):
         planned("refine.first_order=false", "refine.starts=0")
