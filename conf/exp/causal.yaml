@@ -2,7 +2,7 @@
 # Does a masked one approach a causal map, as Theorem 2 says?
 # Theorem 2: masked theorem-size transformers on a causal map, against depth and context size.
 # Command: scripts/run +exp=causal
-# Time:    15 CPU-minutes.
+# Time:    8 CPU-minutes.
 # Result:  the error falls by over four orders of magnitude from depth 1 to depth 4, and holds on
 #          longer contexts.
 #          See docs/results.md#depth-with-a-mask.

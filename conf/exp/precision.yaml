@@ -2,9 +2,9 @@
 # How low does the worst error over all contexts and queries go?
 # Theorem 2 in the sup norm: how far the error over all of Ω falls with depth.
 # Command: scripts/run +exp=precision
-# Time:    26 CPU-minutes.
-# Result:  the worst error on standardize is about 1e-5 at depth 3. On cdf, training stops at
-#          about 3e-3.
+# Time:    28 CPU-minutes.
+# Result:  the worst error on standardize is about 1e-4 or less. On cdf it falls at each depth, to
+#          6e-3 at depth 8.
 #          See docs/results.md#precision.
 defaults:
   - override /study: precision
