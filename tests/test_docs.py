@@ -221,7 +221,7 @@ def test_the_notebook_and_the_commands_that_plot(tmp_path, monkeypatch):
 
     for folder in ("first", "distance"):
         shutil.copytree(f"outputs/{folder}/runs", "outputs/two/runs", dirs_exist_ok=True)
-    plot, _ = (words for words in commands("docs/figures.md") if kind(words) == "plot")
+    plot, *_ = (words for words in commands("docs/figures.md") if kind(words) == "plot")
     assert main(plot) == 0
     exec(blocks("docs/figures.md", "python")[0], names)
     assert len(names["figure"].axes) == 2

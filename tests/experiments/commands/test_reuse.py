@@ -14,7 +14,7 @@ from experiments.jobs import plan
 from experiments.reporting.contents import _views
 from experiments.run import main
 from experiments.settings import sweep
-from experiments.training.refinement import GaussNewton
+from experiments.training.refinement import start_names
 from tests.commands import TINY, fingerprint, run
 from uat_jax import Measure
 
@@ -155,8 +155,7 @@ def test_training_goes_on_from_a_run_and_records_it(folder, tmp_path, capsys):
     refined = sweep.expand([*TINY, f"train.init={origin}", "baselines=[mlp]", "refine=auto"])
     job, *_ = jobs = plan.plan(refined)
     assert all(job.config.refines for job in jobs)
-    solver = GaussNewton(job.config, job.problem, job.learner, job.run.refinement_checkpoints)
-    assert {leg.start for leg in solver.refiner._legs} == {"trained", "best"}
+    assert start_names(job.config, job.learner) == ["trained"]
     (view,) = _views(
         plan.plan(sweep.expand([*TINY, *more, *settings, f"output_dir={tmp_path / 'more'}"]))
     )

@@ -26,7 +26,7 @@ def standard_errors(folder, results, printed):
     assert list(results) == [*columns, "contexts", "method", *swept, *last]
     is_masked = any(config.masked for config in configs)
     is_searched = folder.name in ("causal", "unmasked")
-    searched = {"worst_error", "worst_float64_error"} if is_searched else set()
+    searched = {"worst_error", "worst_float64_error", "zero_error"} if is_searched else set()
     by_position = {"position_rmse"} if is_masked else set()
     assert set(results.metric) == {"rel_rmse", "max_error", "w2_output"} | searched | by_position
     assert set(results.model[results.depth.isna()]) == {"mlp", "deepsets"}
@@ -37,10 +37,10 @@ def standard_errors(folder, results, printed):
 
     captions = json.loads((folder / "figures" / "captions.json").read_bytes())
     names = {name.split("-")[0] for name in captions} - {"witness"}
-    curves = {"training", "refinement"} if is_searched else {"training"}
+    curves = {"refinement"} if is_searched else {"training"}
     comparisons = {"comparison", "comparison_parameters"} if swept else set()
-    assert names == {*curves, *comparisons, *results.metric} - {"worst_float64_error"}
-    assert len(captions) == 4 * 2 ** len(swept) + 3 * is_searched + is_masked + len(comparisons)
+    assert names == {*curves, *comparisons, *results.metric} - {"worst_float64_error", "zero_error"}
+    assert len(captions) == 4 * 2 ** len(swept) + 2 * is_searched + is_masked + len(comparisons)
     for run in results.groupby("model").run.first():
         loaded = experiments.load(folder / "runs" / run)
         mu = Measure(np.linspace(-1, 1, 6 * loaded.config.data.dim).reshape(6, -1))

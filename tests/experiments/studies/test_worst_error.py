@@ -89,7 +89,7 @@ def test_the_search_doubles_until_it_settles_or_says_that_it_did_not(tmp_path, m
     assert row.contexts >= 2 * 8 * 20
     assert "settle" not in row.method + captions
 
-    monkeypatch.setattr("experiments.studies.worst_case._SETTLED_GAIN", 0)
+    monkeypatch.setattr("experiments.studies.searching._SETTLED_GAIN", 0)
     row, captions = worst("unsettled")
     assert (row.contexts, "did not settle" in row.method) == (8 * 8 * 20, True)
     assert "did not settle" in captions

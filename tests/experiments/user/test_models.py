@@ -20,7 +20,7 @@ from tests.uat_jax.test_variants import documented_forward
 from uat_jax import Measure
 from uat_jax.functional import arrays_of
 from uat_jax.refinement import Pace
-from uat_jax.refinement.stepper import at_rest
+from uat_jax.refinement.stepper import Move, at_rest
 
 SOURCE = """
 import jax.numpy as jnp
@@ -122,9 +122,8 @@ def test_dropout_differs_by_context_step_and_seed_and_refinement_holds_the_buffe
 
     stepper = stepper_for(learner)
     examples = jax.vmap(jax.vmap(lambda example: example.at(np.array([0]))))(batches)
-    moved = stepper.advance(
-        at_rest(stepper.position(params)), examples, Pace(weight_decay=0.1), 0, 2, 2
-    )
+    start, pace = at_rest(stepper.position(params)), Pace(weight_decay=0.1)
+    ((moved, _),) = stepper.advance([Move(start, examples, pace, True, 0, 2, 2)])
     old, new = map(learner.functional.split, (params, stepper.params(moved.position)))
     assert all((a != b).all() for a, b in zip(old[0], new[0], strict=True))
     assert all((a == b).all() for a, b in zip(old[1], new[1], strict=True))
