@@ -2,7 +2,7 @@
 # Does a transformer of Theorem 1's size approach an in-context map as it gets deeper?
 # Theorem 1: theorem-size transformers on an in-context map, against depth and context size.
 # Command: scripts/run +exp=unmasked
-# Time:    14 CPU-minutes.
+# Time:    7 CPU-minutes.
 # Result:  two layers are enough, and beat both baselines.
 #          See docs/results.md#depth-without-a-mask.
 defaults:
