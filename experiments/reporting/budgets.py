@@ -66,6 +66,7 @@ def _gains(points: pd.DataFrame) -> pd.DataFrame:
         rows.append(row | {"gain": gain, "status": "unknown" if np.isnan(gain) else status})
     table = pd.DataFrame(rows)
     # A worst error can stand still by chance while the same models are still learning.
-    points = [table[key] for key in keys if key != "metric"]
-    table.loc[(table.status == "moving").groupby(points).transform("any"), "status"] = "moving"
+    same_models = [table[key] for key in keys if key != "metric"]
+    is_moving = (table.status == "moving").groupby(same_models).transform("any")
+    table.loc[is_moving, "status"] = "moving"
     return table[[*table.columns.drop(["gain", "status"]), "gain", "status"]]

@@ -255,25 +255,26 @@ class _Sweep:
         selection = [parse(f"model={name}"), parse(f"budget.name={budget}")]
         return self._resolve(selection)["model"]
 
-    def _with_steps_settled(self, settings: dict[str, Any]) -> dict[str, Any]:
+    def _with_steps_settled(self, settings: dict[str, Any], factor: int) -> dict[str, Any]:
         """Multiplies the steps by `budget.factor`, and keeps a first-order stage that was set."""
-        factor = validate(settings).budget.factor
         train, refine = dict(settings["train"]), dict(settings["refine"])
         for section in (train, refine):
             if factor > 1 and section.get("steps"):
                 section["steps"] = factor * int(section["steps"])
-        if refine.get("first_order", True) is not True and self._sets_first_order(settings):
-            if refine["first_order"] == "auto":
-                refine["first_order"] = True
-            elif settings["optimizer"] != self._default_optimizer():
-                self._warn("refine.first_order=false leaves the optimizer unused.")
+        if refine.get("first_order") == "auto" and self._sets_first_order(settings):
+            refine["first_order"] = True
+        if refine.get("first_order") is False and self._has_own_optimizer(settings):
+            self._warn("refine.first_order=false leaves the optimizer unused.")
         return settings | {"train": train, "refine": refine}
 
     def _sets_first_order(self, settings: dict[str, Any]) -> bool:
         """Whether the user has chosen or compares something that only first-order training has."""
         swept = _keys(o for o in self.arguments if o.is_sweep_override())
         is_typed = "train.batch_size" in self.typed_keys or "train.steps" in swept
-        return is_typed or settings["optimizer"] != self._default_optimizer()
+        return is_typed or self._has_own_optimizer(settings)
+
+    def _has_own_optimizer(self, settings: dict[str, Any]) -> bool:
+        return settings["optimizer"] != self._default_optimizer()
 
     @cached
     def _default_optimizer(self) -> dict[str, Any]:
@@ -285,7 +286,9 @@ class _Sweep:
 
     def _model_and_baselines(self, settings: dict[str, Any]) -> Iterator[Config]:
         require_settings(_selected_keys_of_no_section(settings), flatten(settings))
-        config = validate(settings := self._with_steps_settled(settings))
+        config = validate(settings)
+        if (settled := self._with_steps_settled(settings, config.budget.factor)) != settings:
+            settings, config = settled, validate(settled)
         check_limits(config)
         require_local(config.output_dir)
         baselines = _baselines(config)

@@ -89,8 +89,8 @@ def read_origin(path: Path) -> Origin:
             "<output_dir>/runs, and train.init also random, construction or compiled."
         )
     # No command can finish a refinement of the first version, so a new run takes it over.
-    is_stranded = is_first_refinement(manifest["settings"])
-    is_stranded = is_stranded and run.refinement_checkpoints.last_step() > 0
+    was_refining = run.refinement_checkpoints.last_step() > 0
+    is_stranded = was_refining and is_first_refinement(manifest["settings"])
     if manifest["status"] != "finished" and not is_stranded:
         raise InputError(f"{path} has no trained model. Repeat its command to finish it.")
     steps = manifest["settings"]["train.steps"] + manifest.get("origin", {}).get("steps", 0)

@@ -240,10 +240,8 @@ def validation_examples(config: Config, problem: Problem) -> Example:
     """Examples like those of training, which no run trains on or reports."""
     # No setting can be a negative seed, so no run draws these batches.
     config = config.model_copy(update={"seed": -1})
-    scan, steps = (
-        steps_per_scan(config),
-        math.ceil(schedule.VALIDATION_CONTEXTS / config.train.batch_size),
-    )
+    scan = steps_per_scan(config)
+    steps = math.ceil(schedule.VALIDATION_CONTEXTS / config.train.batch_size)
     validating = training_parts(problem)[1]
     scans = [validating.batches(config, first, scan) for first in range(0, steps, scan)]
     return jax.tree.map(lambda *leaves: np.concatenate(np.concatenate(leaves)[:steps]), *scans)
